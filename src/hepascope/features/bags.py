@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hepascope.errors import SlideError, UnsuitableSlideError
+from hepascope.errors import InputError, SlideError, UnsuitableSlideError
 from hepascope.features.files import open_features
 from hepascope.features.space import FeatureSpace
 
@@ -20,25 +20,34 @@ class Bag:
     mean: np.ndarray
     variance: np.ndarray
     kept: np.ndarray | None
+    columns: slice
 
     def read(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """(rows, width) float32. Row numbers must ascend."""
         if self.kept is not None:
             return self.kept[rows]
         with open_features(self.path) as file:
-            return np.array(file.features[rows], dtype=np.float32)
+            return np.array(file.features[rows, self.columns], dtype=np.float32)
+
+    def coordinates(self) -> np.ndarray:
+        """(tiles, 2) float64: each tile's x and y in the file's own unit, which in ours is the level-0 pixel."""
+        with open_features(self.path) as file:
+            xy = None if file.coords is None else np.array(file.coords, dtype=np.float64)
+        if xy is None or not np.isfinite(xy).all():
+            raise InputError(f"{self.path.name} lacks the position of its tiles. Give .h5 files with `coords`.")
+        return xy
 
 
-def read_bag(path: Path, spare_bytes: int = 0) -> Bag:
-    """Check and summarise a feature file, and keep it in memory if it fits in `spare_bytes`."""
+def read_bag(path: Path, spare_bytes: int = 0, columns: slice = slice(None)) -> Bag:
+    """Check and summarise `columns` of a feature file, and keep them in memory if they fit in `spare_bytes`."""
     with open_features(path) as file:
-        tiles, width = file.features.shape
+        tiles, width = len(file.features), len(range(file.features.shape[1])[columns])
         if not tiles or not width:
             raise UnsuitableSlideError(f"{path.name} holds no tiles.")
         keep = 4 * tiles * width <= spare_bytes
         total, squares, chunks = np.zeros(width), np.zeros(width), []
         for start in range(0, tiles, CHUNK_TILES):
-            chunk = np.array(file.features[start : start + CHUNK_TILES], dtype=np.float32)
+            chunk = np.array(file.features[start : start + CHUNK_TILES, columns], dtype=np.float32)
             if not np.isfinite(chunk).all():
                 raise SlideError(f"{path.name} holds NaN or infinite values. Extract its features again.")
             total += chunk.sum(0, dtype=np.float64)
@@ -48,4 +57,4 @@ def read_bag(path: Path, spare_bytes: int = 0) -> Bag:
         mean = total / tiles
         variance = np.maximum(squares / tiles - mean**2, 0)
         kept = np.concatenate(chunks) if keep else None
-        return Bag(path, file.space, tiles, mean, variance, kept)
+        return Bag(path, file.space.model_copy(update={"width": width}), tiles, mean, variance, kept, columns)

@@ -1,0 +1,32 @@
+import h5py
+import numpy as np
+import pytest
+
+from hepascope.errors import InputError
+from hepascope.features.bags import read_bag
+
+FEATURES = np.arange(30, dtype=np.float32).reshape(5, 6)
+XY = 224 * np.arange(10).reshape(5, 2)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    np.save(tmp_path / "a.npy", FEATURES)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["features"], file["coords"] = FEATURES, XY
+    return tmp_path
+
+
+@pytest.mark.parametrize("spare_bytes", [0, 60])
+@pytest.mark.parametrize("name", ["a.h5", "a.npy"])
+def test_a_bag_can_hold_some_columns_of_its_file(folder, name, spare_bytes):
+    bag = read_bag(folder / name, spare_bytes, slice(3, None))
+    assert (bag.space.width, bag.kept is not None) == (3, bool(spare_bytes))
+    np.testing.assert_array_equal(bag.read(np.array([1, 4])), FEATURES[[1, 4], 3:])
+    np.testing.assert_allclose([bag.mean, bag.variance], [FEATURES[:, 3:].mean(0), FEATURES[:, 3:].var(0)])
+
+
+def test_coordinates_are_read_or_asked_for(folder):
+    np.testing.assert_array_equal(read_bag(folder / "a.h5").coordinates(), XY)
+    with pytest.raises(InputError, match=r"a\.npy lacks the position"):
+        read_bag(folder / "a.npy").coordinates()
