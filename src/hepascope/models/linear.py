@@ -1,5 +1,6 @@
-"""Ridge Cox or logistic regression on each patient's mean tile features."""
+"""Ridge Cox or logistic regression on one vector for each patient, such as their mean tile features."""
 
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -16,14 +17,22 @@ PENALTIES = np.logspace(-0.5, -6, 12)
 WORSE_STEPS_TO_STOP = 2
 
 
-class Linear(Model):
+class Ridge(Model):
     weights: np.ndarray  # (features + 1, outputs), on raw features, with the intercept last
+
+    @abstractmethod
+    def describe(self, case: Case) -> np.ndarray:
+        """The case's features, on any scale."""
+
+    def features(self, patients: Labelled) -> np.ndarray:
+        """(patients, features) to learn from."""
+        return np.array([self.describe(case) for case in patients.cases])
 
     @threadpool_limits.wrap(limits=1)  # on such small matrices, NumPy's and PyTorch's threads only wait for each other
     def fit(self, train: Labelled, validation: Labelled, seed: int) -> None:
-        targets, held_out = self.task.targets(validation.outcomes), _means(validation.cases)
+        targets, held_out = self.task.targets(validation.outcomes), self.features(validation)
         best_loss, best_step = np.inf, 0
-        for step, weights in enumerate(ridge_path(_means(train.cases), self.task.targets(train.outcomes), self.task)):
+        for step, weights in enumerate(ridge_path(self.features(train), self.task.targets(train.outcomes), self.task)):
             loss = float(self.task.loss(torch.from_numpy(held_out @ weights[:-1] + weights[-1]), targets))
             if loss < best_loss:
                 best_loss, best_step, self.weights = loss, step, weights
@@ -31,13 +40,18 @@ class Linear(Model):
                 break
 
     def predict(self, cases: Sequence[Case]) -> np.ndarray:
-        return np.array([case.mean @ self.weights[:-1] + self.weights[-1] for case in cases])
+        return np.array([self.describe(case) @ self.weights[:-1] + self.weights[-1] for case in cases])
 
     def save(self) -> Tensors:
         return {"weights": torch.from_numpy(self.weights)}
 
     def load(self, tensors: Tensors) -> None:
         self.weights = tensors["weights"].numpy()
+
+
+class Linear(Ridge):
+    def describe(self, case: Case) -> np.ndarray:
+        return case.mean
 
 
 def ridge_path(
@@ -72,7 +86,3 @@ def _minimise(
 
     found = minimize(objective, (start / step).ravel(), jac=True, method="L-BFGS-B")
     return found.x.reshape(start.shape) * step
-
-
-def _means(cases: Sequence[Case]) -> np.ndarray:
-    return np.array([case.mean for case in cases])
