@@ -59,7 +59,12 @@ NucleiJson = Annotated[
     Path | None, _flag("DIR", "HoVer-Net's or CellViT's JSON files, to import in place of a network.")
 ]
 NucleiJsonMpp = Annotated[float | None, _flag("MICRONS", "Their pixel size, if it does not follow from the slide.")]
-Models = Annotated[str | None, _flag("A,B", "linear, abmil. The first is the primary model.")]
+Models = Annotated[
+    str | None,
+    _flag("A,B", "ensemble (default), linear, duxplore, argus, a baseline or a table. The first is primary."),
+]
+Preset = Annotated[str | None, _flag("compact|paper", "The size of the networks and their schedule (default compact).")]
+Bag = Annotated[str | None, _flag("tiles|meso|both-views", "What bag models read: tiles, or ARGUS's windows.")]
 Folds = Annotated[int | None, _flag("K", "Test folds (default 5).")]
 Repeats = Annotated[int | None, _flag("R", "Repeats of the cross-validation (default 1).")]
 Seed = Annotated[int | None, _flag("N", "Seeds the splits and training (default 0).")]
@@ -107,6 +112,8 @@ def check(
     encoder_folder: EncoderFolder = None,
     slide_mpp: SlideMpp = None,
     models: Models = None,
+    preset: Preset = None,
+    bag: Bag = None,
     folds: Folds = None,
     repeats: Repeats = None,
     seed: Seed = None,
@@ -167,6 +174,8 @@ def run(
     clinical: Clinical = None,
     task: Task = None,
     models: Models = None,
+    preset: Preset = None,
+    bag: Bag = None,
     patient: Patient = None,
     time: Time = None,
     event: Event = None,

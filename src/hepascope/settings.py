@@ -26,6 +26,8 @@ def _split_names(value: Any) -> Any:
 Location = Annotated[Path, AfterValidator(lambda path: Path(os.path.abspath(path.expanduser())))]  # noqa: PTH100
 Names = Annotated[tuple[str, ...], BeforeValidator(_split_names)]
 TaskName = Literal["survival", "subtype"]
+Preset = Literal["compact", "paper"]
+BagSource = Literal["tiles", "meso", "both-views"]
 
 
 class Strict(BaseModel):
@@ -68,22 +70,51 @@ class TileSettings(Strict):
 
 
 class TrainingSettings(Strict):
-    """How networks are trained, and how a training fold is divided for validation."""
+    """How a training fold is divided for validation, and what overrules each network's own schedule."""
 
     inner_folds: int = Field(default=5, ge=2, le=20)
-    max_epochs: int = Field(default=60, ge=1)
-    patience: int = Field(default=8, ge=1)
-    patients_per_batch: int = Field(default=32, ge=4)
-    tiles_per_bag: int = Field(default=512, ge=1)
-    learning_rate: float = Field(default=1e-3, gt=0)
-    weight_decay: float = Field(default=0.01, ge=0)
+    max_epochs: int | None = Field(default=None, ge=1)
+    patience: int | None = Field(default=None, ge=1)
+    patients_per_batch: int | None = Field(default=None, ge=4)
+    tiles_per_bag: int | None = Field(default=None, ge=1)
+    learning_rate: float | None = Field(default=None, gt=0)
+    weight_decay: float | None = Field(default=None, ge=0)
 
 
-class Settings(CohortSettings):
+class DuxploreSettings(Strict):
+    """What DuXplore's two branches see, and the width of the tumour's margin in its structure measures."""
+
+    fine_map: bool = False  # from tiles of 150 pixels, in place of the study's
+    soft_map: bool = False
+    sampler: Literal["category", "random", "tumour"] = "category"
+    stack_tiles: int = Field(default=27, ge=1, le=256)
+    margin_um: float = Field(default=500, gt=0)
+
+
+class ArgusSettings(Strict):
+    """Which of ARGUS's inputs and modules are used. The paper's ablations are settings of the last three switches."""
+
+    views: tuple[Literal["macro", "meso"], ...] = ("macro", "meso")
+    transformer_layers: int = Field(default=1, ge=1, le=12)
+    alignment: bool = True
+    geometry: bool = True
+    guided_fusion: bool = True
+
+
+class ModelSettings(Strict):
+    """All that a model is told. A stored model keeps its own copy."""
+
+    preset: Preset = "compact"
+    training: TrainingSettings = TrainingSettings()
+    duxplore: DuxploreSettings = DuxploreSettings()
+    argus: ArgusSettings = ArgusSettings()
+
+
+class Settings(CohortSettings, ModelSettings):
     slides: Location
     slide_mpp: float | None = Field(default=None, gt=0)
     steps: Annotated[
-        tuple[Literal["tiles", "tissue", "nuclei"], ...], BeforeValidator(_split_names), Field(min_length=1)
+        tuple[Literal["tiles", "views", "tissue", "nuclei"], ...], BeforeValidator(_split_names), Field(min_length=1)
     ] = ("tiles",)
     encoder: Annotated[str, BeforeValidator(str)] = "auto"
     encoder_folder: Location | None = None
@@ -91,13 +122,17 @@ class Settings(CohortSettings):
     nuclei_json: Location | None = None
     nuclei_json_mpp: float | None = Field(default=None, gt=0)
     models: Names = ()
+    bag: BagSource | None = None
     folds: int = Field(default=5, ge=2)
     repeats: int = Field(default=1, ge=1)
     seed: int = Field(default=0, ge=0)
     splits: Location | None = None
     device: str = "auto"
     tiles: TileSettings = TileSettings()
-    training: TrainingSettings = TrainingSettings()
+
+    @property
+    def for_models(self) -> ModelSettings:
+        return ModelSettings(**{key: getattr(self, key) for key in ModelSettings.model_fields})
 
 
 def resolve_settings(*layers: Mapping[str, Any]) -> Settings:

@@ -3,8 +3,7 @@ import torch
 from torch import nn
 
 from hepascope.errors import InputError
-from hepascope.runtime.training import train_network
-from hepascope.settings import TrainingSettings
+from hepascope.runtime.training import Schedule, train_network
 
 
 def test_training_stops_after_patience_and_rewinds_to_the_best_epoch():
@@ -14,7 +13,7 @@ def test_training_stops_after_patience_and_rewinds_to_the_best_epoch():
         weights.append(network.weight.item())
         return torch.tensor(next(losses))
 
-    train_network(network, lambda: [network.weight.sum()], validation_loss, TrainingSettings(patience=2))
+    train_network(network, lambda: [network.weight.sum()], validation_loss, Schedule(patience=2))
     assert len(set(weights)) == 4
     assert network.weight.item() == weights[1]
 
@@ -22,4 +21,4 @@ def test_training_stops_after_patience_and_rewinds_to_the_best_epoch():
 def test_divergence_is_an_error_and_not_a_model():
     network = nn.Linear(1, 1)
     with pytest.raises(InputError, match="learning_rate"):
-        train_network(network, lambda: [], lambda: torch.tensor(float("nan")), TrainingSettings())
+        train_network(network, lambda: [], lambda: torch.tensor(float("nan")), Schedule())

@@ -56,8 +56,8 @@ class BagModel(Model):
         groups = strata(train.outcomes)
 
         def epoch_losses() -> Iterator[torch.Tensor]:
-            for rows in stratified_batches(groups, self.training.patients_per_batch, random):
-                bags = [train.cases[row].sample_tiles(self.training.tiles_per_bag, random) for row in rows]
+            for rows in stratified_batches(groups, self.schedule.patients_per_batch, random):
+                bags = [train.cases[row].sample_tiles(self.schedule.tiles_per_bag, random) for row in rows]
                 yield self.task.loss(self.network(bags), targets[rows])
 
         def validation_loss() -> torch.Tensor:
@@ -66,7 +66,7 @@ class BagModel(Model):
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
             self._start(train.cases)
-            train_network(self.network, epoch_losses, validation_loss, self.training)
+            train_network(self.network, epoch_losses, validation_loss, self.schedule)
         # The Cox loss leaves the level of the scores free; fixing it makes networks comparable with each other.
         with torch.no_grad():
             self.network.offset += self._sampled_scores(train.cases, seed).mean()
@@ -93,7 +93,7 @@ class BagModel(Model):
 
     def _sampled_scores(self, cases: Sequence[Case], seed: int) -> torch.Tensor:
         """Scores from the same sample of tiles at every call, so that epochs can be compared."""
-        random, most, size = np.random.default_rng(seed), self.training.tiles_per_bag, self.training.patients_per_batch
+        random, most, size = np.random.default_rng(seed), self.schedule.tiles_per_bag, self.schedule.patients_per_batch
         batches = (cases[start : start + size] for start in range(0, len(cases), size))
         return torch.cat([self.network([case.sample_tiles(most, random) for case in batch]) for batch in batches])
 

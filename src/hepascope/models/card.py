@@ -6,7 +6,8 @@ from pathlib import Path
 from hepascope.errors import InputError
 from hepascope.features.catalogue import Encoder
 from hepascope.features.space import FeatureSpace
-from hepascope.settings import Strict, TaskName, TileSettings, TrainingSettings
+from hepascope.models.recipes import Recipe
+from hepascope.settings import BagSource, ModelSettings, Strict, TaskName, TileSettings
 from hepascope.store.atomic import write_text
 from hepascope.store.study import FORMAT, check_format
 
@@ -16,18 +17,25 @@ CARD = "model.json"
 class ModelCard(Strict):
     format: int = FORMAT
     name: str
+    parts: tuple[Recipe, ...]
     task: TaskName
     classes: tuple[str, ...]
     analysis: dict[str, str]  # fingerprints of the cohort, splits and settings that the study's models share
     plan: dict[str, str]  # the same before extraction, which may lose slides
+    inputs: dict[str, str]  # fingerprints of what only some models read, such as the tissue classes
     folds: tuple[str, ...]
-    training: TrainingSettings
+    settings: ModelSettings
+    bag: BagSource
     space: FeatureSpace
     encoder: Encoder | None  # None when the features came as files
     tiles: TileSettings
     patients: int
     training_slides: tuple[str, ...]  # content hashes, which name nobody
     simulated: bool
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(name=self.name, parts=self.parts)
 
     def write(self, folder: Path) -> None:
         write_text(folder / CARD, self.model_dump_json(indent=1))

@@ -1,21 +1,34 @@
-"""Patients as models see them. One rule pools a patient's slides: their tiles form one bag."""
+"""Patients as models see them. One rule pools a patient's slides: their tissue is taken together, as if it were one."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import compress
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from hepascope.features.bags import Bag
 
+if TYPE_CHECKING:
+    from hepascope.nuclei.stored import SlideWindows
+    from hepascope.tissue.stored import SlideTissue
+
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """The inputs of one patient, or of one slide scored alone. It never holds an outcome."""
+    """The inputs of one patient, or of one slide scored alone. It never holds an outcome.
 
-    bags: tuple[Bag, ...]
+    Each tuple has an item for each slide, or is empty because no model needs it.
+    """
+
+    bags: tuple[Bag, ...] = ()
+    tissue: tuple["SlideTissue", ...] = ()
+    windows: tuple["SlideWindows", ...] = ()
+    slides: tuple[str, ...] = ()
+    covariates: Mapping[str, float | str | None] = field(default_factory=dict)
+    site: str | None = None
 
     @property
     def mean(self) -> np.ndarray:
@@ -50,15 +63,24 @@ class Labelled:
 
     cases: Sequence[Case]
     outcomes: pd.DataFrame
+    part_scores: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """For each of a model's parts, every case's score from the inner split in which it was not trained on."""
 
     def __len__(self) -> int:
         return len(self.cases)
 
     def where(self, chosen: np.ndarray) -> "Labelled":
-        return Labelled(list(compress(self.cases, chosen)), self.outcomes[chosen])
+        part_scores = {name: scores[chosen] for name, scores in self.part_scores.items()}
+        return Labelled(list(compress(self.cases, chosen)), self.outcomes[chosen], part_scores)
 
 
-def patient_cases(patient_of_slide: pd.Series, bags: Mapping[str, Bag]) -> dict[str, Case]:
-    """A case for each patient, from a series of patients indexed by slide."""
+def patient_cases(patient_of_slide: pd.Series, slides: Mapping[str, Case]) -> dict[str, Case]:
+    """A case for each patient, from a series of patients indexed by slide, and each slide's own case."""
     groups = patient_of_slide.sort_index().groupby(patient_of_slide)
-    return {str(patient): Case(tuple(bags[slide] for slide in own.index)) for patient, own in groups}
+    return {str(patient): _pooled([slides[slide] for slide in own.index]) for patient, own in groups}
+
+
+def _pooled(slides: Sequence[Case]) -> Case:
+    keys = ("bags", "tissue", "windows", "slides")
+    joined: dict = {key: tuple(item for slide in slides for item in getattr(slide, key)) for key in keys}
+    return Case(**joined, covariates=slides[0].covariates, site=slides[0].site)

@@ -1,62 +1,152 @@
 """The models that --models takes, one row each. A model's code is imported only when it is used."""
 
-import difflib
-from collections.abc import Sequence, Set
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from hepascope.errors import InputError
+from hepascope.settings import ModelSettings, TaskName
 
 if TYPE_CHECKING:
     from hepascope.models.interface import Model
 
-Need = Literal["bag", "coordinates", "slide"]
-NEEDS_IN_WORDS: dict[Need, str] = {
-    "bag": "tile features",
-    "coordinates": "the position of each tile (.h5 files with `coords`, or the slides)",
-    "slide": "the slides themselves",
-}
+Need = Literal["bag", "coordinates", "tissue", "fine map", "tumour", "views", "graphs", "covariates", "site"]
 
 
 @dataclass(frozen=True)
 class ModelRow:
     code: str
-    needs: frozenset[Need]
+    needs: set[Need]
     method: str  # completes "NAME is ..." in the report's methods
+    parts: tuple[str, ...] = ()  # models that are trained first, on the same splits, and handed to this one
+    fixed: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # settings that make this row a variant
+    is_quick: bool = False  # trains in seconds, and so is also scored with whole sites held out
     version: int = 1  # raised when training changes, so that stored folds are not mixed with new ones
 
     def model_class(self) -> type["Model"]:
         return resolve_name(f"hepascope.models.{self.code}")
 
+    def own_settings(self, settings: ModelSettings) -> ModelSettings:
+        tables = {name: getattr(settings, name).model_copy(update=keys) for name, keys in self.fixed.items()}
+        return settings.model_copy(update=tables)
 
-MODELS = {
+
+_GENERAL = {
+    "ensemble": ModelRow(
+        "ensemble:Ensemble", set(), "a weighted sum of its parts' scores, with weights learnt on validation scores"
+    ),
     "linear": ModelRow(
         "linear:Linear",
-        frozenset({"bag"}),
+        {"bag"},
         "a ridge-penalised linear model on the standardised mean of a patient's tile features",
+        is_quick=True,
     ),
-    "abmil": ModelRow(
-        "baselines.abmil:Abmil",
-        frozenset({"bag"}),
-        "a gated attention network over a patient's tiles (Ilse et al., 2018)",
+    "clinical": ModelRow(
+        "clinical:Clinical", {"covariates"}, "a ridge-penalised linear model on the covariates", is_quick=True
+    ),
+    "ensemble+clinical": ModelRow(
+        "clinical:WithCovariates",
+        {"covariates"},
+        "a ridge-penalised linear model on the covariates and the ensemble's validation scores",
+        parts=("ensemble",),
+    ),
+    "site-only": ModelRow("clinical:SiteOnly", {"site"}, "a ridge-penalised linear model on the hospital alone"),
+}
+
+_BASELINES = {
+    name: ModelRow(f"baselines.{code}", needs, method)
+    for name, code, needs, method in (
+        ("abmil", "abmil:Abmil", {"bag"}, "a gated attention network over a patient's tiles (Ilse et al., 2018)"),
+        ("dsmil", "dsmil:Dsmil", {"bag"}, "a dual-stream network that attends by likeness to the top tile (Li et al., 2021)"),
+        ("clam-sb", "clam:ClamSb", {"bag"}, "single-branch CLAM (Lu et al., 2021)"),
+        ("clam-mb", "clam:ClamMb", {"bag"}, "CLAM with an attention branch for each class (Lu et al., 2021)"),
+        ("clam", "clam:Clam", {"bag"}, "single-branch CLAM without its clustering loss (Lu et al., 2021)"),
+        ("transmil", "transmil:Transmil", {"bag"}, "a transformer with Nyström attention (Shao et al., 2021)"),
+        ("acmil", "acmil:Acmil", {"bag"}, "attention with several branches and top tiles masked (Zhang et al., 2024)"),
+        ("ibmil", "ibmil:Ibmil", {"bag"}, "attention adjusted by a dictionary of bag prototypes (Lin et al., 2023)"),
+        ("mhim-mil", "mhim:Mhim", {"bag"}, "attention trained with a teacher's easiest tiles hidden (Tang et al., 2023)"),
+        ("patch-gcn", "patch_gcn:PatchGcn", {"bag", "coordinates"}, "a graph network over tiles (Chen et al., 2021)"),
+        ("gtmil", "gtmil:Gtmil", {"bag", "coordinates"}, "a graph transformer over tiles (Zheng et al., 2022)"),
+        ("npkc-mil", "npkc:Npkc", {"views", "graphs"}, "a reconstruction of NPKC-MIL (Wang and Yuan, 2024)"),
+        ("deepsurv", "deepsurv:Deepsurv", {"bag"}, "a perceptron on mean tile features (Katzman et al., 2018)"),
+    )
+}
+
+_MACRO, _MICRO = "duxplore.macro:MacroNet", "duxplore.micro:MicroNet"
+_DUXPLORE = {
+    "duxplore": ModelRow(
+        "duxplore.fusion:Duxplore",
+        {"tissue"},
+        "DuXplore's fusion head on the frozen embeddings of Macro-Net and Micro-Net, which gives PaTRS",
+        parts=("macro-net", "micro-net"),
+    ),
+    "macro-net": ModelRow(_MACRO, {"tissue"}, "DuXplore's network on the tissue map, which gives MaTRS"),
+    "micro-net": ModelRow(_MICRO, {"tissue"}, "DuXplore's network on a stack of sampled tiles, which gives MiTRS"),
+    "pathfinder": ModelRow(
+        "duxplore.macro:Pathfinder", {"tissue"}, "PathFinder's MacroNet on tissue probabilities (Liang et al., 2023)"
+    ),
+    "fractions": ModelRow(
+        "duxplore.fractions:Fractions",
+        {"tissue"},
+        "a ridge-penalised linear model on the share of each tissue class",
+        is_quick=True,
     ),
 }
-DEFAULT_MODELS = ("linear", "abmil")
+STACK_SIZES = (8, 9, 16, 18, 27, 36)  # the paper gives two lists, and this is both
+_DUXPLORE_INPUTS = {
+    "macro-net-150": ModelRow(
+        _MACRO, {"tissue", "fine map"}, "Macro-Net on a map of 150-pixel tiles", fixed={"duxplore": {"fine_map": True}}
+    ),
+    **{
+        f"micro-net-{sampler}-{count}": ModelRow(
+            _MICRO,
+            {"tissue", "tumour"} if sampler == "tumour" else {"tissue"},
+            f"Micro-Net on {count} tiles, with {sampler} sampling",
+            fixed={"duxplore": {"sampler": sampler, "stack_tiles": count}},
+        )
+        for sampler in ("category", "random", "tumour")
+        for count in STACK_SIZES
+    },
+}
 
+_ARGUS = "argus.model:Argus"
+_ARGUS_ABLATIONS = {
+    f"argus-{letter}": ModelRow(
+        _ARGUS,
+        {"views", "graphs"} if geometry else {"views"},
+        f"ARGUS {words}",
+        fixed={"argus": {"alignment": alignment, "geometry": geometry, "guided_fusion": guided_fusion}},
+    )
+    for letter, alignment, geometry, guided_fusion, words in (
+        ("a", False, False, False, "without view alignment or cell graphs"),
+        ("b", True, False, False, "without cell graphs"),
+        ("c", False, True, False, "without view alignment or guided fusion"),
+        ("d", True, True, False, "without guided fusion"),
+        ("e", False, True, True, "without view alignment"),
+    )
+}
 
-def check_names(names: Sequence[str]) -> None:
-    for name in names:
-        if name not in MODELS:
-            hint = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(name, MODELS, n=1))
-            raise InputError(f"There is no model {name!r}.{hint} --models takes {', '.join(MODELS)}.")
+MODELS: dict[str, ModelRow] = {
+    **_GENERAL,
+    **_DUXPLORE,
+    "argus": ModelRow(
+        _ARGUS, {"views", "graphs"}, "ARGUS, which fuses two fields of view of each window with its cell graph"
+    ),
+    **_BASELINES,
+    **_DUXPLORE_INPUTS,
+    **_ARGUS_ABLATIONS,
+}
 
+# Each is taken where the input can feed it.
+ENSEMBLE_PARTS: dict[TaskName, tuple[str, ...]] = {
+    "survival": ("linear", "abmil", "duxplore"),
+    "subtype": ("linear", "abmil", "argus"),
+}
 
-def check_needs(names: Sequence[str], available: Set[Need]) -> None:
-    for name in names:
-        if lacking := sorted(MODELS[name].needs - available):
-            usable = [other for other, row in MODELS.items() if row.needs <= available]
-            raise InputError(
-                f"The model {name} needs {' and '.join(NEEDS_IN_WORDS[need] for need in lacking)}, which this input "
-                f"lacks. It can feed: {', '.join(usable)}."
-            )
+# Names for several models at once. The first is the primary one, and those that the input cannot feed are left out.
+TABLES = {
+    "duxplore-table": ("duxplore", "macro-net", "micro-net", "deepsurv", "clam", "transmil", "pathfinder", "fractions"),
+    "duxplore-inputs": ("macro-net", *_DUXPLORE_INPUTS),
+    "argus-table": ("argus", *(name for name in _BASELINES if name not in ("clam", "deepsurv"))),
+    "argus-ablation": ("argus", *_ARGUS_ABLATIONS),
+}

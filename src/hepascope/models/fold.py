@@ -1,21 +1,41 @@
 """What one training fold yields: a model for each inner split, and the scale that gives their mean score a meaning."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import safetensors.torch
+import torch
 
 from hepascope.cohort.splits import inner_folds
 from hepascope.errors import InputError
 from hepascope.models.cases import Case, Labelled
-from hepascope.models.interface import Model
-from hepascope.models.tasks import ClassScale, RiskScale
+from hepascope.models.catalogue import MODELS
+from hepascope.models.interface import Model, Tensors
+from hepascope.models.recipes import Recipe
+from hepascope.models.tasks import ClassScale, RiskScale, Task
 from hepascope.runtime.weights import load_tensors
-from hepascope.settings import Strict
+from hepascope.settings import ModelSettings, Strict
 from hepascope.store.atomic import replacing, write_text
+
+_VALIDATION_SCORES = "validation scores"
+
+
+@dataclass(frozen=True)
+class Builder:
+    """Makes the untrained members of one model."""
+
+    recipe: Recipe
+    task: Task
+    settings: ModelSettings
+    device: torch.device
+
+    def __call__(self, parts: Mapping[str, Model] | None = None) -> Model:
+        row = MODELS[self.recipe.name]
+        parts = parts or {part.name: replace(self, recipe=part)() for part in self.recipe.parts}
+        return row.model_class()(self.task, row.own_settings(self.settings), self.device, parts)
 
 
 class FoldRecord(Strict):
@@ -28,30 +48,39 @@ class FoldRecord(Strict):
 class FoldModel:
     members: Sequence[Model]
     scale: RiskScale | ClassScale
+    validation_scores: np.ndarray  # (training patients, outputs), each from the member that did not train on them
 
     @classmethod
-    def fit(cls, new_model: Callable[[], Model], train: Labelled, inner_count: int, seed: int) -> "FoldModel":
-        """Each training patient validates one member, and the scale is fitted on those unflattered scores."""
-        inner = inner_folds(train.outcomes, inner_count, seed)
-        members = [new_model() for _ in np.unique(inner)]
-        scores = np.empty((len(train), members[0].task.outputs))
-        for part, member in zip(np.unique(inner), members, strict=True):
-            validation = train.where(inner == part)
-            member.fit(train.where(inner != part), validation, seed + int(part))
-            scores[inner == part] = member.predict(validation.cases)
-        return cls(members, members[0].task.fit_scale(scores, train.outcomes))
+    def fit(
+        cls, builder: Builder, train: Labelled, seed: int, parts: Mapping[str, "FoldModel"] | None = None
+    ) -> "FoldModel":
+        """Each training patient validates one member, and the scale is fitted on those unflattered scores.
+
+        `parts` were fitted on the same patients with the same seed, and so on the same inner splits.
+        """
+        parts = parts or {}
+        train = replace(train, part_scores={name: part.validation_scores for name, part in parts.items()})
+        inner = inner_folds(train.outcomes, builder.settings.training.inner_folds, seed)
+        members, scores = [], np.empty((len(train), builder.task.outputs))
+        for index in range(inner.max() + 1):
+            member = builder({name: part.members[index] for name, part in parts.items()})
+            validation = train.where(inner == index)
+            member.fit(train.where(inner != index), validation, seed + index)
+            scores[inner == index] = member.predict(validation.cases)
+            members.append(member)
+        return cls(members, builder.task.fit_scale(scores, train.outcomes), scores)
+
+    def scores(self, cases: Sequence[Case]) -> np.ndarray:
+        return np.array([np.mean([member.predict([case])[0] for member in self.members], axis=0) for case in cases])
 
     def predict(self, cases: Sequence[Case]) -> pd.DataFrame:
         """A row for each case: `risk`, or `p_CLASS` for each class."""
-        scores = [np.mean([member.predict([case])[0] for member in self.members], axis=0) for case in cases]
-        return self.scale.table(np.array(scores))
+        return self.scale.table(self.scores(cases))
 
     def save(self, stem: Path, fingerprint: str) -> None:
-        tensors = {
-            f"{index}.{key}": tensor.cpu().contiguous()
-            for index, member in enumerate(self.members)
-            for key, tensor in member.save().items()
-        }
+        tensors = {_VALIDATION_SCORES: torch.from_numpy(self.validation_scores)}
+        for index, member in enumerate(self.members):
+            tensors |= _tensors(member, str(index))
         # The record vouches for the weights, so it goes first and comes back last.
         stem.with_suffix(".json").unlink(missing_ok=True)
         with replacing(stem.with_suffix(".safetensors")) as scratch:
@@ -60,15 +89,15 @@ class FoldModel:
         write_text(stem.with_suffix(".json"), record.model_dump_json())
 
     @classmethod
-    def load(cls, new_model: Callable[[], Model], stem: Path) -> "FoldModel":
+    def load(cls, builder: Builder, stem: Path) -> "FoldModel":
         record = read_record(stem)
         if record is None:
             raise InputError(f"{stem}.json or its weights are missing or damaged. Copy the model's whole folder again.")
         tensors = load_tensors(stem.with_suffix(".safetensors"))
-        members = [new_model() for _ in range(record.members)]
+        members = [builder() for _ in range(record.members)]
         for index, member in enumerate(members):
-            member.load({key.partition(".")[2]: value for key, value in tensors.items() if key.startswith(f"{index}.")})
-        return cls(members, record.scale)
+            _load(member, str(index), tensors)
+        return cls(members, record.scale, tensors[_VALIDATION_SCORES].numpy())
 
 
 def read_record(stem: Path) -> FoldRecord | None:
@@ -78,3 +107,20 @@ def read_record(stem: Path) -> FoldRecord | None:
     except (OSError, ValueError):
         return None
     return record if stem.with_suffix(".safetensors").is_file() else None
+
+
+def _tensors(model: Model, path: str) -> dict[str, torch.Tensor]:
+    """A model's tensors as `PATH.KEY`, and its parts' as `PATH/PART.KEY`."""
+    tensors = {
+        f"{path}.{key}": tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format).contiguous()
+        for key, tensor in model.save().items()
+    }
+    for name, part in model.parts.items():
+        tensors |= _tensors(part, f"{path}/{name}")
+    return tensors
+
+
+def _load(model: Model, path: str, tensors: Tensors) -> None:
+    for name, part in model.parts.items():
+        _load(part, f"{path}/{name}", tensors)
+    model.load({key.partition(".")[2]: value for key, value in tensors.items() if key.startswith(f"{path}.")})

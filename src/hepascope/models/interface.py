@@ -2,14 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
 import numpy as np
 import torch
 
 from hepascope.models.cases import Case, Labelled
 from hepascope.models.tasks import Task
-from hepascope.settings import TrainingSettings
+from hepascope.runtime.training import Schedule
+from hepascope.settings import ModelSettings, Preset
 
 Tensors = Mapping[str, torch.Tensor]
 
@@ -17,8 +19,17 @@ Tensors = Mapping[str, torch.Tensor]
 @dataclass
 class Model(ABC):
     task: Task
-    training: TrainingSettings
+    settings: ModelSettings
     device: torch.device
+    parts: Mapping[str, "Model"] = field(default_factory=dict)
+    """Models that this one is built on, by name. They come trained on the same split, and must be left unchanged."""
+
+    schedules: ClassVar[Mapping[Preset, Schedule]] = {"compact": Schedule(), "paper": Schedule()}
+
+    @property
+    def schedule(self) -> Schedule:
+        given = self.settings.training.model_dump(exclude={"inner_folds"}, exclude_none=True)
+        return replace(self.schedules[self.settings.preset], **given)
 
     @abstractmethod
     def fit(self, train: Labelled, validation: Labelled, seed: int) -> None:
@@ -30,7 +41,7 @@ class Model(ABC):
 
     @abstractmethod
     def save(self) -> Tensors:
-        """All that `load` needs to predict the same."""
+        """All that `load` needs to predict the same, apart from the parts, which are stored beside it."""
 
     @abstractmethod
     def load(self, tensors: Tensors) -> None: ...

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +10,7 @@ import torch
 
 from hepascope.models.card import ModelCard
 from hepascope.models.cases import Case
-from hepascope.models.catalogue import MODELS
-from hepascope.models.fold import FoldModel
+from hepascope.models.fold import Builder, FoldModel
 from hepascope.models.tasks import RiskScale, make_task
 
 SURVIVAL_YEARS = (1, 3, 5)
@@ -27,8 +25,8 @@ class SavedModel:
 
     @classmethod
     def load(cls, card: ModelCard, folder: Path, device: torch.device) -> "SavedModel":
-        new_model = partial(MODELS[card.name].model_class(), make_task(card.task, card.classes), card.training, device)
-        return cls(card, [FoldModel.load(new_model, folder / stem) for stem in card.folds])
+        builder = Builder(card.recipe, make_task(card.task, card.classes), card.settings, device)
+        return cls(card, [FoldModel.load(builder, folder / stem) for stem in card.folds])
 
     def predict(self, cases: Sequence[Case]) -> pd.DataFrame:
         tables = [fold.predict(cases) for fold in self.folds]

@@ -2,10 +2,12 @@
 
 import base64
 import io
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
 import jinja2
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from PIL import Image
@@ -13,7 +15,8 @@ from PIL import Image
 from hepascope.cohort.table import write_table
 from hepascope.report import figures, tables, wording
 from hepascope.report.methods import methods_paragraph
-from hepascope.report.style import house_style, rendered
+from hepascope.report.section import Section
+from hepascope.report.style import rendered
 from hepascope.report.summary import StudySummary
 from hepascope.store.atomic import replacing, write_text
 from hepascope.validation.scores import metric
@@ -23,15 +26,17 @@ OVERLAY_PX = 720
 LEFT_OUT_SHOWN = 200
 
 
-def write_report(summary: StudySummary, root: Path) -> list[Path]:
+def write_report(summary: StudySummary, sections: Sequence[Section], root: Path) -> list[Path]:
     """Returns the files written."""
-    written, data = [], _tables(summary)
+    written = []
+    data = _tables(summary) | {name: table for section in sections for name, table in section.tables.items()}
     for name, table in data.items():
         written.append(root / "tables" / f"{name}.csv")
         write_table(table.assign(simulated=True) if summary.card.simulated else table, written[-1])
-    with house_style():
-        pictures = {name: rendered(figure, summary.card.simulated) for name, figure in _figures(summary).items()}
-    for name, formats in pictures.items():
+    drawn = _figures(summary) | {name: figure for section in sections for name, figure in section.figures.items()}
+    pictures = {name: rendered(figure, summary.card.simulated) for name, figure in drawn.items()}
+    photos = {name: {".jpg": _jpeg(rgb)} for section in sections for name, rgb in section.pictures.items()}
+    for name, formats in (pictures | photos).items():
         for suffix, content in formats.items():
             written.append(root / "figures" / f"{name}{suffix}")
             with replacing(written[-1]) as scratch:
@@ -48,6 +53,8 @@ def write_report(summary: StudySummary, root: Path) -> list[Path]:
         metric=metric,
         tables=data,
         figures={name: _data_uri("image/svg+xml", formats[".svg"]) for name, formats in pictures.items()},
+        pictures={name: _data_uri("image/jpeg", formats[".jpg"]) for name, formats in photos.items()},
+        sections=sections,
         overlays=_worst_overlays(summary),
         left_out=left_out[:LEFT_OUT_SHOWN],
         left_out_count=len(left_out),
@@ -98,6 +105,12 @@ def _worst_overlays(summary: StudySummary) -> list[tuple[str, float, str]]:
             overlay.save(jpeg, "JPEG", quality=80)
         shown.append((str(slide), min(share, 1), _data_uri("image/jpeg", jpeg.getvalue())))
     return shown
+
+
+def _jpeg(rgb: np.ndarray) -> bytes:
+    jpeg = io.BytesIO()
+    Image.fromarray(rgb).save(jpeg, "JPEG", quality=88, subsampling=0)
+    return jpeg.getvalue()
 
 
 def _data_uri(media_type: str, content: bytes) -> str:

@@ -1,6 +1,6 @@
 """Everything that a report and metrics.json tell of a finished study."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,8 @@ class StudySummary:
     overlays: Mapping[str, Path]
     card: ModelCard  # what the models share
     findings: Findings
+    left_out: Mapping[str, str]  # a table's models that the input could not feed, and what each lacked
+    components: Sequence[str]  # which tissue the models saw, and what stood in for the papers' components
 
     @property
     def warnings(self) -> list[str]:

@@ -5,12 +5,13 @@ import pandas as pd
 from hepascope.cohort.matching import Cohort
 from hepascope.cohort.splits import make_splits, read_splits
 from hepascope.errors import InputError
-from hepascope.models.catalogue import DEFAULT_MODELS, Need, check_names, check_needs
+from hepascope.models.recipes import Selection, check_names, select
 from hepascope.runtime.progress import say
 from hepascope.settings import Settings
 from hepascope.steps.enrolment import Enrolment
+from hepascope.steps.inputs import available_inputs
 from hepascope.steps.inspection import refuse_copies
-from hepascope.steps.sources import Sources, usable
+from hepascope.store.study import Study
 
 # Fewer, and some inner split would have no death or no member of a class on one of its sides.
 FEWEST_IN_TRAINING = 2
@@ -18,18 +19,25 @@ FEWEST_IN_TRAINING = 2
 
 def with_models(settings: Settings) -> Settings:
     check_names(settings.models)
-    return settings.model_copy(update={"models": settings.models or DEFAULT_MODELS})
+    return settings.model_copy(update={"models": settings.models or ("ensemble",)})
 
 
-def available_inputs(sources: Sources) -> set[Need]:
-    if sources.kind == "slides":
-        return {"bag", "coordinates", "slide"}
-    return {"bag", "coordinates"} if all(entry.has_coordinates for entry in usable(sources.entries)) else {"bag"}
+def choose_models(enrolled: Enrolment, settings: Settings, study: Study | None = None) -> tuple[Settings, Selection]:
+    """The models to train, and the settings with the source of their bags settled."""
+    assert settings.task
+    available = available_inputs(enrolled.sources, study)
+    chosen = select(settings.models, settings.task, settings, available)
+    if settings.bag not in (None, "tiles") and enrolled.sources.kind != "slides":
+        raise InputError(f"--bag {settings.bag} needs the slides themselves, not feature files.")
+    # ARGUS's baselines are given its windows, and ARGUS alone has no use for tiles.
+    needs = chosen.needs(settings)
+    on_windows = "views" in needs and ("argus-table" in settings.models or not needs & {"bag", "tissue"})
+    return settings.model_copy(update={"bag": settings.bag or ("meso" if on_windows else "tiles")}), chosen
 
 
-def check_plan(enrolled: Enrolment, settings: Settings) -> pd.DataFrame:
+def check_plan(enrolled: Enrolment, settings: Settings, study: Study | None = None) -> pd.DataFrame:
     """The splits that the study will have if no more slides fail."""
-    check_needs(settings.models, available_inputs(enrolled.sources))
+    choose_models(enrolled, settings, study)
     refuse_copies(enrolled.entries)
     if settings.splits:
         say(f"Folds and repeats are those of {settings.splits}.")

@@ -11,15 +11,14 @@ from hepascope.features.catalogue import Encoder
 from hepascope.features.space import encoder_identity
 from hepascope.models.card import ModelCard
 from hepascope.models.cases import Case, patient_cases
-from hepascope.models.catalogue import check_names, check_needs
+from hepascope.models.recipes import check_names, in_words
 from hepascope.models.saved import SavedModel
 from hepascope.report.wording import counted
 from hepascope.runtime.device import choose_device
 from hepascope.runtime.progress import say
 from hepascope.settings import Settings, TileSettings, resolve_settings
 from hepascope.steps.enrolment import announce, announce_losses, enrol
-from hepascope.steps.inspection import load_bags
-from hepascope.steps.planning import available_inputs
+from hepascope.steps.inputs import Readers, available_inputs, gather_inputs
 from hepascope.steps.results import PredictResult
 from hepascope.steps.setup import Location, write_settings
 from hepascope.steps.sources import Entry, Sources, store_sources, usable
@@ -51,7 +50,13 @@ def predict(
     names, card = tuple(each.name for each in cards.values()), next(iter(cards.values()))
     check_names(names)
     settings = settings.model_copy(
-        update={"models": names, "tiles": card.tiles, "encoder_folder": encoder_folder(source, settings)}
+        update={
+            "models": names,
+            "tiles": card.tiles,
+            "bag": card.bag,
+            **dict(card.settings),
+            "encoder_folder": encoder_folder(source, settings),
+        }
         | ({"encoder": card.encoder.name} if card.encoder else {})
     )
     device = choose_device(settings.device)
@@ -60,17 +65,19 @@ def predict(
     enrolled = enrol(settings, target)
     enrolled.require_a_slide()
     announce(enrolled, settings)
-    check_needs(names, available_inputs(enrolled.sources))
+    needs = {need for each in cards.values() for need in each.recipe.needs(each.settings)}
+    if enrolled.sources.kind == "features" and (lacking := needs - available_inputs(enrolled.sources)):
+        raise InputError(f"To score with {', '.join(names)}, give {in_words(lacking)}.")
     extractor = _extractor(card, enrolled.sources, settings)
     with target.locked():
         if not overwrite:
             _refuse_replacing(target, card, names, enrolled.entries)
         if not target.exists():
             write_settings(target, "predictions", settings, card.encoder)
-        entries = enrolled.entries
-        if extractor:
-            entries = extractor.extract_missing(entries, target, enrolled.sources.donors)
-        entries, bags = load_bags(entries, wanted=card.space)
+        inputs = gather_inputs(
+            enrolled.sources, needs, target, extractor, settings, Readers.load(list(cards)), card.space
+        )
+        entries = inputs.entries
         final = enrolled.updated(entries)
         final.require_a_slide()
         announce_losses(enrolled.entries, entries)
@@ -78,9 +85,9 @@ def predict(
         patient_of = final.patient_of_slide()
         trained_on = set(card.training_slides)
         seen = pd.Series({entry.slide: entry.identity in trained_on for entry in usable(entries)})
-        by_slide = _score(models, "slide", {slide: Case((bags[slide],)) for slide in patient_of.index}, seen)
+        by_slide = _score(models, "slide", {slide: inputs.slides[slide] for slide in patient_of.index}, seen)
         by_slide.insert(1, "patient", by_slide["slide"].map(patient_of))
-        by_patient = _score(models, "patient", patient_cases(patient_of, bags), seen.groupby(patient_of).any())
+        by_patient = _score(models, "patient", patient_cases(patient_of, inputs.slides), seen.groupby(patient_of).any())
         if card.simulated or any(entry.simulated for entry in usable(entries)):
             by_slide["simulated"] = by_patient["simulated"] = True
         write_settings(target, "predictions", settings, card.encoder, trained_on=fingerprint(card.analysis))

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 import pandas as pd
 
 from hepascope.errors import InputError
+from hepascope.models.card import ModelCard, stored_cards
+from hepascope.models.recipes import expanded
 from hepascope.runtime.progress import say
 from hepascope.settings import Settings
 from hepascope.steps.enrolment import Enrolment
@@ -13,6 +15,9 @@ from hepascope.steps.tile_extractor import TileExtractor
 from hepascope.steps.trained import finished_names
 from hepascope.store.fingerprint import fingerprint
 from hepascope.store.study import Study
+from hepascope.validation.cross_validation import Experiment
+
+INPUTS_IN_WORDS = {"tissue": "tissue classes", "views": "tumour regions", "graphs": "tumour regions or nuclei"}
 
 
 def analysis_fingerprints(
@@ -24,16 +29,30 @@ def analysis_fingerprints(
         (patient_of[entry.slide], entry.slide, extractor.fingerprint(entry) if extractor else entry.file_identity)
         for entry in usable(enrolled.entries)
     )
+    trained_with = settings.for_models.model_dump(exclude={"duxplore": {"margin_um"}})
     return {
         "slides or features": fingerprint(inputs),
-        "outcomes": fingerprint(enrolled.cohort.patients.drop(columns="site").to_csv(lineterminator="\n")),
+        "outcomes or sites": fingerprint(enrolled.cohort.patients.to_csv(lineterminator="\n")),
         "splits": fingerprint(sorted(splits.astype(str).to_numpy().tolist())),
-        "training settings": fingerprint(settings.training, settings.seed),
+        "training settings": fingerprint(trained_with, settings.bag, settings.seed),
     }
 
 
-def refuse_replacing(study: Study, stored: Sequence[Mapping[str, str]], wanted: Mapping[str, str]) -> None:
-    if changed := [part for part, value in wanted.items() if any(each.get(part) != value for each in stored)]:
+def outdated_inputs(finished: Sequence[ModelCard], experiment: Experiment) -> list[str]:
+    """What finished models were fed that has since been taught or chosen anew, in words."""
+    changed = (
+        need for card in finished for need, was in card.inputs.items() if experiment.inputs.get(need, was) != was
+    )
+    return list(dict.fromkeys(INPUTS_IN_WORDS.get(need, need) for need in changed))
+
+
+def refuse_replacing(
+    study: Study, stored: Sequence[Mapping[str, str]], wanted: Mapping[str, str], inputs: Sequence[str] = ()
+) -> None:
+    if changed := [
+        *(part for part, value in wanted.items() if any(each.get(part) != value for each in stored)),
+        *inputs,
+    ]:
         raise InputError(
             f"{study.root} holds models that were trained with other {' and other '.join(changed)}. To replace them, "
             "add --overwrite. To keep them, give this study as SLIDES and a new --out: its features are reused."
@@ -42,7 +61,13 @@ def refuse_replacing(study: Study, stored: Sequence[Mapping[str, str]], wanted: 
 
 def with_finished_models(study: Study, settings: Settings) -> Settings:
     """Finished models keep their order: a primary model that is chosen after its score was seen would flatter."""
-    models = tuple(dict.fromkeys([*finished_names(study), *settings.models]))
-    if models[0] != settings.models[0]:
-        say(f"The primary model stays {models[0]}, which was chosen before any result was seen.")
-    return settings.model_copy(update={"models": models})
+    if not (finished := finished_names(study)):
+        return settings
+    # Parts finish first, so a stopped run may have finished them and not yet its primary model.
+    wanted = {*finished, *expanded(settings.models)}
+    earlier = [name for name in study.manifest().get("models", ()) if wanted & set(expanded([name]))]
+    models = tuple(dict.fromkeys([*earlier, *settings.models, *finished]))
+    if (primary := expanded(models)[0]) != expanded(settings.models)[0]:
+        say(f"The primary model stays {primary}, which was chosen before any result was seen.")
+    bag = settings.bag or next(card.bag for card in stored_cards(study.root).values())
+    return settings.model_copy(update={"models": models, "bag": bag})

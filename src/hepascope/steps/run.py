@@ -1,39 +1,26 @@
 """`hepascope run`: from slides and a clinical table to cross-validated models and a report."""
 
-import json
-from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
-
-import pandas as pd
-from pydantic_core import to_json
 
 from hepascope.cohort.table import write_table
 from hepascope.errors import InputError
-from hepascope.features.bags import Bag
-from hepascope.models.card import ModelCard, stored_cards
-from hepascope.models.cases import Case, Labelled, patient_cases
-from hepascope.models.tasks import make_task
-from hepascope.report.page import write_report
+from hepascope.models.card import stored_cards
 from hepascope.report.summary import StudySummary
-from hepascope.report.wording import finding
 from hepascope.runtime.device import choose_device
-from hepascope.runtime.progress import progress, say
-from hepascope.settings import Settings
-from hepascope.steps.enrolment import Enrolment, announce, announce_losses, enrol
+from hepascope.runtime.progress import say
+from hepascope.steps.enrolment import announce, announce_losses, enrol
+from hepascope.steps.explanations import held_out_subjects
 from hepascope.steps.extraction import with_earlier_measures
-from hepascope.steps.inspection import common_space, load_bags
-from hepascope.steps.planning import check_plan, plan_splits, with_models
-from hepascope.steps.rerun import analysis_fingerprints, refuse_replacing, with_finished_models
+from hepascope.steps.inputs import gather_inputs
+from hepascope.steps.planning import check_plan, choose_models, plan_splits, with_models
+from hepascope.steps.publishing import publish
+from hepascope.steps.rerun import analysis_fingerprints, outdated_inputs, refuse_replacing, with_finished_models
 from hepascope.steps.results import RunResult
 from hepascope.steps.setup import Location, settle, settle_encoder, write_settings
 from hepascope.steps.sources import store_sources, usable
 from hepascope.steps.tile_extractor import TileExtractor
-from hepascope.store.atomic import write_text
-from hepascope.store.fingerprint import fingerprint
+from hepascope.steps.training import build_experiment, shared_card, train_models
 from hepascope.store.study import Study
-from hepascope.validation.cross_validation import Experiment, HeldOut, cross_validate, fold_stem
-from hepascope.validation.findings import Findings
 
 
 def run(
@@ -54,117 +41,66 @@ def run(
     settings = with_models(settle(slides, study, config, flags))
     if not settings.task:
         raise InputError("Give --clinical TABLE and --task survival or subtype.")
-    choose_device(settings.device)
+    device = choose_device(settings.device)
     enrolled = enrol(settings, study)
     enrolled.require_a_slide()
     announce(enrolled, settings)
-    planned_splits = check_plan(enrolled, settings)
+    planned_splits = check_plan(enrolled, settings, study)
     encoder = extractor = None
     if enrolled.sources.kind == "slides":
         settings, encoder = settle_encoder(settings, study, *enrolled.sources.donors)
         extractor = TileExtractor(encoder, settings)
-    plan = analysis_fingerprints(enrolled, planned_splits, extractor, settings)
 
     with study.locked():
         finished = list(stored_cards(study.root).values())
         if not overwrite:
+            settings = with_finished_models(study, settings)
+        settings, chosen = choose_models(enrolled, settings, study)
+        plan = analysis_fingerprints(enrolled, planned_splits, extractor, settings)
+        if not overwrite:
             refuse_replacing(study, [card.plan for card in finished], plan)
         if not finished:
             write_settings(study, "study", settings, encoder)
+        for name, lacking in chosen.left_out.items():
+            say(f"Leaving out {name}, which needs {lacking}.")
         store_sources(study, enrolled.sources)
-        entries = enrolled.entries
-        if extractor:
-            entries = extractor.extract_missing(entries, study, enrolled.sources.donors)
-        entries, bags = load_bags(entries)
-        final = enrolled.updated(with_earlier_measures(entries, study))
+        inputs = gather_inputs(enrolled.sources, chosen.needs(settings), study, extractor, settings)
+        final = enrolled.updated(with_earlier_measures(inputs.entries, study))
         if not finished:
             write_table(final.table(), study.root / "slides.csv")
         final.require_a_slide()
-        announce_losses(enrolled.entries, entries)
+        announce_losses(enrolled.entries, inputs.entries)
         splits = plan_splits(final.cohort, settings)
         analysis = analysis_fingerprints(final, splits, extractor, settings)
+        experiment = build_experiment(final, inputs, splits, settings, analysis)
 
         # Only now is the new analysis known to be possible, and nothing of an earlier one has been touched.
         if not overwrite:
-            refuse_replacing(study, [card.analysis for card in finished], analysis)
-            settings = with_finished_models(study, settings)
-        elif any(card.analysis != analysis or card.name not in settings.models for card in finished):
+            refuse_replacing(
+                study, [card.analysis for card in finished], analysis, outdated_inputs(finished, experiment)
+            )
+        elif outdated_inputs(finished, experiment) or any(
+            card.analysis != analysis or card.recipe not in chosen.recipes for card in finished
+        ):
             study.clear_analysis()
         write_settings(study, "study", settings, encoder)
         write_table(final.table(), study.root / "slides.csv")
         if not (settings.splits and settings.splits.resolve() == study.root / "splits.csv"):
             write_table(splits, study.root / "splits.csv")
 
-        experiment = _experiment(final, bags, splits, settings, fingerprint(analysis))
-        card = _shared_card(final, bags, experiment, settings, encoder=encoder, plan=plan, analysis=analysis)
-        held_out = {name: _train(study, name, card, experiment, settings) for name in settings.models}
-        overlays = {entry.slide: entry.files["overlay"] for entry in usable(entries) if entry.files}
-        findings = Findings(experiment.task, final.cohort.patients, held_out)
-        return _publish(study, StudySummary(settings, final.cohort, final.table(), overlays, card, findings))
-
-
-def _experiment(
-    enrolled: Enrolment, bags: Mapping[str, Bag], splits: pd.DataFrame, settings: Settings, analysis: str
-) -> Experiment:
-    assert settings.task
-    patients, patient_of = enrolled.cohort.patients, enrolled.patient_of_slide()
-    cases = patient_cases(patient_of, bags)
-    classes = tuple(sorted(set(patients["label"]))) if settings.task == "subtype" else ()
-    return Experiment(
-        task=make_task(settings.task, classes),
-        patients=Labelled([cases[patient] for patient in patients.index], patients),
-        slides={str(slide): (patient, Case((bags[str(slide)],))) for slide, patient in patient_of.items()},
-        splits=splits,
-        training=settings.training,
-        seed=settings.seed,
-        fingerprint=analysis,
-    )
-
-
-def _shared_card(
-    enrolled: Enrolment, bags: dict[str, Bag], experiment: Experiment, settings: Settings, **facts: Any
-) -> ModelCard:
-    return ModelCard(
-        **facts,
-        name=settings.models[0],
-        task=experiment.task.name,
-        classes=experiment.task.classes,
-        folds=tuple(fold_stem(*fold) for fold in experiment.test_folds),
-        training=settings.training,
-        space=common_space(bags),
-        tiles=settings.tiles,
-        patients=len(experiment.patients),
-        training_slides=tuple(sorted(entry.identity for entry in usable(enrolled.entries))),
-        simulated=any(entry.simulated for entry in usable(enrolled.entries)),
-    )
-
-
-def _train(study: Study, name: str, shared: ModelCard, experiment: Experiment, settings: Settings) -> HeldOut:
-    folder = study.model(name)
-    with progress(f"Cross-validating {name}", len(shared.folds)) as advance:
-        held_out = cross_validate(name, experiment, folder, choose_device(settings.device), lambda: advance(1))
-    shared.model_copy(update={"name": name}).write(folder)
-    return held_out
-
-
-def _publish(study: Study, summary: StudySummary) -> RunResult:
-    models = summary.findings.models.values()
-    predictions = pd.concat([model.predictions for model in models], ignore_index=True)
-    tables = {
-        "predictions.csv": predictions,
-        "slide_predictions.csv": pd.concat([model.slide_predictions for model in models], ignore_index=True),
-    }
-    for name, table in tables.items():
-        write_table(table, study.root / name)
-    metrics = to_json(summary.as_json(), indent=1, inf_nan_mode="null").decode()
-    write_text(study.root / "metrics.json", metrics)
-    report_files: list[Path] = write_report(summary, study.root)
-    study.list_results([*report_files, *(study.root / name for name in (*tables, "metrics.json"))])
-
-    say()
-    say(" ".join(finding(summary)))
-    for warning in summary.warnings:
-        say(f"Warning: {warning}")
-    result = RunResult(summary.slides, study.root, predictions, json.loads(metrics))
-    say(f"Report: {result.report}")
-    return result
+        card = shared_card(final, experiment, settings, encoder=encoder, plan=plan, analysis=analysis)
+        findings = train_models(chosen.recipes, experiment, card, inputs.readers, study, device)
+        subjects = held_out_subjects(chosen.recipes, experiment, findings, final, settings, study, device)
+        summary = StudySummary(
+            settings,
+            final.cohort,
+            final.table(),
+            overlays={
+                entry.slide: entry.files["overlay"] for entry in usable(inputs.entries) if "overlay" in entry.files
+            },
+            card=card,
+            findings=findings,
+            left_out=chosen.left_out,
+            components=inputs.readers.describe(chosen.needs(settings)),
+        )
+        return publish(study, summary, subjects)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from hepascope.errors import InputError
 from hepascope.models.card import ModelCard, stored_cards
+from hepascope.models.recipes import expanded
 from hepascope.settings import Settings
 from hepascope.store.study import Study
 
@@ -12,7 +13,7 @@ from hepascope.store.study import Study
 def finished_names(study: Study) -> list[str]:
     """The primary model first."""
     stored = [card.name for card in stored_cards(study.root).values()]
-    return [name for name in dict.fromkeys([*study.manifest().get("models", ()), *stored]) if name in stored]
+    return [name for name in dict.fromkeys([*expanded(study.manifest().get("models", ())), *stored]) if name in stored]
 
 
 def trained_models(study: Study, names: Sequence[str]) -> dict[Path, ModelCard]:

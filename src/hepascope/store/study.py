@@ -24,6 +24,7 @@ SOURCES = "sources.json"
 RESULT_LIST = "results.json"
 OWN_NAMES = (
     *(MANIFEST, SOURCES, "slides.csv", "features", "overlays", "records", "tissue", "nuclei", "encoder"),
+    *("tumour", "explanations"),
     *(RESULT_LIST, "models", "splits.csv", "predictions.csv", "slide_predictions.csv", "metrics.json"),
     *("report.html", "figures", "tables"),
 )
@@ -78,6 +79,9 @@ class Study:
     def tiles(self, slide: str) -> Path:
         return self.root / "features" / "tiles" / f"{file_stem(slide)}.h5"
 
+    def views(self, slide: str) -> Path:
+        return self.root / "features" / "views" / f"{file_stem(slide)}.h5"
+
     def overlay(self, slide: str) -> Path:
         return self.root / "overlays" / f"{file_stem(slide)}.jpg"
 
@@ -90,8 +94,16 @@ class Study:
     def record(self, step: str, slide: str) -> Path:
         return self.root / "records" / step / f"{file_stem(slide)}.json"
 
+    @property
+    def models(self) -> Path:
+        return self.root / "models"
+
     def model(self, name: str) -> Path:
-        return self.root / "models" / name
+        return self.models / name
+
+    @property
+    def explanations(self) -> Path:
+        return self.root / "explanations"
 
     @property
     def encoder_folder(self) -> Path:
@@ -141,7 +153,7 @@ class Study:
     def clear_analysis(self) -> None:
         """Remove models and results. What was extracted from slides stays, and so do the user's own files."""
         self.list_results(())
-        for pattern in ("model.json", "fold-*.json", "fold-*.safetensors"):
+        for pattern in ("model.json", "*fold-*.json", "*fold-*.safetensors"):
             for path in self.root.glob(f"models/*/{pattern}"):
                 path.unlink()
         for folder in self.root.glob("models/*/"):

@@ -1,8 +1,7 @@
 """The one cross-validation. A fold's test patients are seen once, without outcomes, after its model is fixed."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +9,13 @@ import pandas as pd
 import torch
 
 from hepascope.models.cases import Case, Labelled
-from hepascope.models.catalogue import MODELS
-from hepascope.models.fold import FoldModel, read_record
+from hepascope.models.catalogue import MODELS, Need
+from hepascope.models.fold import Builder, FoldModel, read_record
+from hepascope.models.recipes import Recipe
 from hepascope.models.tasks import Task
-from hepascope.settings import TrainingSettings
+from hepascope.settings import ModelSettings
 from hepascope.store.fingerprint import fingerprint
-from hepascope.validation.scores import score_fold
+from hepascope.validation.scores import FOLD_KEYS, score_fold
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,23 @@ class Experiment:
     patients: Labelled
     slides: Mapping[str, tuple[str, Case]]  # slide id to its patient and its case
     splits: pd.DataFrame
-    training: TrainingSettings
+    settings: ModelSettings
     seed: int
     fingerprint: str  # of all the above
+    inputs: Mapping[Need, str] = field(default_factory=dict)  # fingerprints of what only some models read
+
+    def inputs_of(self, recipe: Recipe) -> dict[str, str]:
+        return {need: value for need, value in self.inputs.items() if need in recipe.needs(self.settings)}
+
+    def model_fingerprint(self, recipe: Recipe) -> str:
+        versions = [(each.name, MODELS[each.name].version) for each in recipe.with_parts()]
+        return fingerprint(self.fingerprint, self.inputs_of(recipe), versions)
+
+    def divided(self, repeat: int, fold: int) -> tuple[Labelled, Labelled]:
+        """A fold's training patients and its test patients."""
+        fold_of = self.splits[self.splits["repeat"] == repeat].set_index("patient")["fold"]
+        tested = fold_of.loc[self.patients.outcomes.index].to_numpy() == fold
+        return self.patients.where(~tested), self.patients.where(tested)
 
     @property
     def test_folds(self) -> list[tuple[int, int]]:
@@ -45,33 +59,24 @@ class HeldOut:
     slide_predictions: pd.DataFrame
     fold_scores: pd.DataFrame
 
+    @property
+    def per_patient(self) -> pd.DataFrame:
+        """Repeats are averaged, not counted twice."""
+        return self.predictions.drop(columns=FOLD_KEYS).groupby("patient").mean()
+
 
 def fold_stem(repeat: int, fold: int) -> str:
     return f"fold-{repeat}-{fold}"
 
 
 def cross_validate(
-    name: str, experiment: Experiment, folder: Path, device: torch.device, on_fold: Callable[[], None]
+    recipe: Recipe, experiment: Experiment, models: Path, device: torch.device, on_fold: Callable[[], None]
 ) -> HeldOut:
-    """Train the folds that `folder` does not hold yet, and score them all."""
-    row, everyone = MODELS[name], experiment.patients
-    new_model = partial(row.model_class(), experiment.task, experiment.training, device)
-    predictions, slide_predictions, scores = [], [], []
+    """Train the folds that the folder `models` does not hold yet, and score them all."""
+    name, predictions, slide_predictions, scores = recipe.name, [], [], []
     for repeat, fold in experiment.test_folds:
-        fold_of = experiment.splits[experiment.splits["repeat"] == repeat].set_index("patient")["fold"]
-        tested = fold_of.loc[everyone.outcomes.index].to_numpy() == fold
-        train, test = everyone.where(~tested), everyone.where(tested)
-
-        seed = int(np.random.SeedSequence([experiment.seed, repeat, fold]).generate_state(1)[0] // 2)
-        stem = folder / fold_stem(repeat, fold)
-        wanted = fingerprint(experiment.fingerprint, repeat, fold, name, row.version)
-        stored = read_record(stem)
-        if stored and stored.fingerprint == wanted:
-            model = FoldModel.load(new_model, stem)
-        else:
-            model = FoldModel.fit(new_model, train, experiment.training.inner_folds, seed)
-            model.save(stem, wanted)
-
+        train, test = experiment.divided(repeat, fold)
+        model = fold_model(recipe, experiment, repeat, fold, models, device)
         keys = {"model": name, "protocol": experiment.splits["protocol"].iloc[0], "repeat": repeat, "fold": fold}
         table = model.predict(test.cases)
         predictions.append(pd.DataFrame({"patient": test.outcomes.index, **keys}).join(table))
@@ -81,6 +86,22 @@ def cross_validate(
     return HeldOut(
         pd.concat(predictions, ignore_index=True), pd.concat(slide_predictions, ignore_index=True), pd.DataFrame(scores)
     )
+
+
+def fold_model(
+    recipe: Recipe, experiment: Experiment, repeat: int, fold: int, models: Path, device: torch.device
+) -> FoldModel:
+    """The stored model of a fold, trained first if need be. A part is trained once, however many are built on it."""
+    builder = Builder(recipe, experiment.task, experiment.settings, device)
+    stem = models / recipe.name / fold_stem(repeat, fold)
+    wanted = fingerprint(experiment.model_fingerprint(recipe), repeat, fold)
+    if (stored := read_record(stem)) and stored.fingerprint == wanted:
+        return FoldModel.load(builder, stem)
+    parts = {part.name: fold_model(part, experiment, repeat, fold, models, device) for part in recipe.parts}
+    seed = int(np.random.SeedSequence([experiment.seed, repeat, fold]).generate_state(1)[0] // 2)
+    model = FoldModel.fit(builder, experiment.divided(repeat, fold)[0], seed, parts)
+    model.save(stem, wanted)
+    return model
 
 
 def _predict_slides(

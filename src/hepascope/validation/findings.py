@@ -12,7 +12,7 @@ from hepascope.models.tasks import Subtype, Task
 from hepascope.stats.cox import cox_table
 from hepascope.stats.intervals import Estimate
 from hepascope.validation.cross_validation import HeldOut
-from hepascope.validation.scores import FOLD_KEYS, HEADLINE, difference, estimates
+from hepascope.validation.scores import HEADLINE, difference, estimates
 
 FEW_EVENTS = 50
 FEW_IN_CLASS = 25
@@ -46,9 +46,8 @@ class Findings:
 
     @cached_property
     def per_patient(self) -> pd.DataFrame:
-        """The primary model's held-out prediction beside the outcome. Repeats are averaged, not counted twice."""
-        rows = self.models[self.primary].predictions.drop(columns=FOLD_KEYS)
-        return rows.groupby("patient").mean().join(self.outcomes)
+        """The primary model's held-out prediction beside the outcome."""
+        return self.models[self.primary].per_patient.join(self.outcomes)
 
     @property
     def labels_and_probabilities(self) -> tuple[np.ndarray, np.ndarray]:
