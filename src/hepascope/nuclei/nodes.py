@@ -4,11 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.spatial import KDTree
 
 from hepascope.nuclei.columns import MEASURES
-from hepascope.nuclei.graphs import MAX_DISTANCE_UM, cell_edges
-from hepascope.nuclei.instances import means
+from hepascope.nuclei.graphs import MAX_DISTANCE_UM, NEIGHBOURS, adjacency, edges_to, nearest_others
 
 GRAPH_TYPES = ("tumour", "inflammatory", "stromal", "epithelial")
 CROWD = 10
@@ -17,8 +15,11 @@ OWN_MEASURES = tuple(name for name in MEASURES if name != "orientation_deg")
 NODE_FEATURES = (
     *OWN_MEASURES,
     *(f"is_{name}" for name in GRAPH_TYPES),
+    "nearest_distance_um",
     "crowd_distance_mean_um",
     "crowd_distance_sd_um",
+    "crowd_one_sided",  # 1 when all lie in one direction, as seen from the rim of a nest or the wall of a duct
+    "crowd_in_line",  # 1 when all lie on one line, as along a plate
     "degree",
     "alignment",
     *(f"neighbours_{name}" for name in GRAPH_TYPES),
@@ -35,20 +36,30 @@ class CellGraph:
 
 def cell_graph(nuclei: pd.DataFrame) -> CellGraph:
     """The graph of one window's nuclei. As in ARGUS, dead and untyped nuclei are left out. It may have no node."""
-    rows = np.flatnonzero(nuclei["type"].isin(GRAPH_TYPES))
-    nodes = nuclei.iloc[rows]
-    xy_um = nodes[["x_um", "y_um"]].to_numpy(float)
-    is_type = nodes["type"].to_numpy()[:, None] == np.array(GRAPH_TYPES)
-    sources, targets = edges = cell_edges(xy_um)
-    crowd_um = KDTree(xy_um).query(xy_um, CROWD + 1)[0][:, 1:].clip(max=MAX_DISTANCE_UM)
-    angle = np.radians(nodes["orientation_deg"].to_numpy(float))
-    parallel = np.cos(2 * (angle[sources] - angle[targets]))
-    features = [
-        nodes[list(OWN_MEASURES)].to_numpy(),
-        is_type,
-        crowd_um.mean(axis=1),
-        crowd_um.std(axis=1),
-        np.bincount(sources, minlength=len(rows)),
-        means(sources, np.column_stack([parallel, is_type[targets]]), len(rows)),
-    ]
+    codes = pd.Categorical(nuclei["type"]).set_categories(GRAPH_TYPES).codes
+    rows = np.flatnonzero(codes >= 0)
+    xy_um = np.column_stack([nuclei[name].to_numpy(float)[rows] for name in ("x_um", "y_um")])
+    measures = np.array([nuclei[name].to_numpy(np.float32) for name in OWN_MEASURES]).T[rows]
+    is_type = codes[rows, None] == np.arange(len(GRAPH_TYPES))
+    distance_um, nearest = nearest_others(xy_um, CROWD, MAX_DISTANCE_UM)
+    edges = edges_to(nearest[:, :NEIGHBOURS])
+    degree = np.bincount(edges[0], minlength=len(rows))
+
+    # Doubled, the angles of two axes agree when the axes are parallel.
+    angle = 2 * np.radians(nuclei["orientation_deg"].to_numpy(np.float32)[rows])
+    axis = np.column_stack([np.cos(angle), np.sin(angle)])
+    around = adjacency(edges, len(rows)) @ np.column_stack([axis, is_type]) / degree.clip(min=1)[:, None]
+    crowd = _crowd(xy_um, distance_um, nearest)
+    features = [measures, is_type, *crowd, degree, (axis * around[:, :2]).sum(axis=1), around[:, 2:]]
     return CellGraph(rows, xy_um, np.column_stack(features).astype(np.float32), edges)
+
+
+def _crowd(xy_um: np.ndarray, distance_um: np.ndarray, nearest: np.ndarray) -> list[np.ndarray]:
+    """How far a nucleus's nearest neighbours are, and how their directions are spread."""
+    points = np.append(xy_um[:, 0] + 1j * xy_um[:, 1], 0)
+    # A missing neighbour is infinitely far, and so has no direction.
+    directions = (points[nearest] - points[:-1, None]) * (1 / distance_um.clip(min=1e-6))
+    found = np.isfinite(distance_um).sum(axis=1).clip(min=1)
+    crowd_um = distance_um.clip(max=MAX_DISTANCE_UM)
+    spreads = [abs(each.sum(axis=1)) / found for each in (directions, directions * directions)]
+    return [crowd_um[:, 0], crowd_um.mean(axis=1), crowd_um.std(axis=1), *spreads]
