@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import cv2
 import h5py
 import numpy as np
 
@@ -125,6 +126,13 @@ def mtop(tissue_map: TissueMap, side: int = 256, soft: bool = False) -> np.ndarr
         else tissue_map.labels[chosen] == np.arange(len(result))[:, None, None]
     )
     return result
+
+
+def mtop_shares(tissue_map: TissueMap, side: int, soft: bool = False) -> np.ndarray:
+    """The MTOP with each class's share of every pixel, so that a small side loses no thin capsule."""
+    _, (_, _, cells) = _frame(tissue_map)
+    whole = mtop(tissue_map, cells, soft)
+    return np.stack([cv2.resize(channel, (side, side), interpolation=cv2.INTER_AREA) for channel in whole])
 
 
 def mtop_square_um(tissue_map: TissueMap) -> tuple[float, float, float]:

@@ -44,6 +44,14 @@ class TilePool:
         except (OSError, KeyError, ValueError):
             raise _damaged(self.path) from None
 
+    def save(self, jpegs: Sequence[bytes], **facts: float | str) -> None:
+        with replacing(self.path) as scratch, h5py.File(scratch, "w") as file:
+            file.update(counts=self.counts, labels=self.labels, xy_um=self.xy_um)
+            file.attrs.update(classes=self.classes, **facts)
+            stored = file.create_dataset("jpeg", len(jpegs), h5py.vlen_dtype(np.uint8))
+            for row, jpeg in enumerate(jpegs):
+                stored[row] = np.frombuffer(jpeg, np.uint8)
+
 
 def write_pool(path: Path, slide: Slide, tissue_map: TissueMap, stain: StainProfile, tiles: TileSettings) -> None:
     """Store a seeded sample of every tissue class, as tiles of the size `tiles` centred on the map's cells."""
@@ -59,13 +67,13 @@ def write_pool(path: Path, slide: Slide, tissue_map: TissueMap, stain: StainProf
     jpegs = []
     for x_um, y_um in xy_um.tolist():
         pixels = normalise_stain(slide.read(x_um, y_um, tiles.size_px, tiles.mpp), stain)
-        jpegs.append(simplejpeg.encode_jpeg(pixels, _JPEG_QUALITY, colorsubsampling="444"))
-    with replacing(path) as scratch, h5py.File(scratch, "w") as file:
-        file.update(counts=tissue_map.counts, labels=labels[cells], xy_um=xy_um)
-        file.attrs.update(classes=tissue_map.classes, tile_mpp=tiles.mpp, stain=stain.model_dump_json())
-        stored = file.create_dataset("jpeg", len(jpegs), h5py.vlen_dtype(np.uint8))
-        for row, jpeg in enumerate(jpegs):
-            stored[row] = np.frombuffer(jpeg, np.uint8)
+        jpegs.append(encode_tile(pixels))
+    pool = TilePool(path, tissue_map.classes, tissue_map.counts, labels[cells], xy_um)
+    pool.save(jpegs, tile_mpp=tiles.mpp, stain=stain.model_dump_json())
+
+
+def encode_tile(pixels: np.ndarray) -> bytes:
+    return simplejpeg.encode_jpeg(pixels, _JPEG_QUALITY, colorsubsampling="444")
 
 
 def load_pool(path: Path) -> TilePool:

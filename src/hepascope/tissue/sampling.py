@@ -32,16 +32,34 @@ def sample_stack(
     pools: Sequence[TilePool], rng: np.random.Generator, count: int = 27, sampler: Sampler = "category"
 ) -> TileStack:
     """`count` tiles from one patient's pools, drawn as if from all the tissue of those slides."""
+    return read_stack(pools, draw_stacks(pools, rng, count, sampler)[0])
+
+
+def draw_stacks(
+    pools: Sequence[TilePool], rng: np.random.Generator, count: int, sampler: Sampler, stacks: int = 1
+) -> np.ndarray:
+    """(stacks, count) rows of the pools laid end to end, without reading a pixel."""
     if count < 1 or sampler not in get_args(Sampler):
         raise InputError(f"Cannot draw {count} tiles by {sampler!r}. Give 1 or more, by category, random or tumour.")
     counts = np.sum([pool.counts for pool in pools], axis=0)
     if sampler == "tumour":
         counts = counts * _tumour_only(pools, counts)
     counts = counts * -(-count // counts.sum())  # with too few tiles, each may be drawn several times
-    slots = category_slots(counts, count) if sampler == "category" else rng.multivariate_hypergeometric(counts, count)
-    drawn = np.concatenate([_draw(pools, label, slots[label], rng) for label in np.flatnonzero(slots).tolist()])
-    labels = np.repeat(np.arange(len(slots)), slots)
-    return TileStack(_read(pools, drawn), labels, repeats=count - len(np.unique(drawn, axis=0)))
+    if sampler == "category":
+        slots = np.tile(category_slots(counts, count), (stacks, 1))
+    else:
+        slots = rng.multivariate_hypergeometric(counts, count, size=stacks)
+    most = slots.max(axis=0)
+    labels = np.flatnonzero(most).tolist()
+    drawn = np.hstack([_draw(pools, label, most[label], rng, stacks) for label in labels])
+    kept = np.hstack([np.arange(most[label]) < slots[:, [label]] for label in labels])
+    return drawn[kept].reshape(stacks, count)
+
+
+def read_stack(pools: Sequence[TilePool], rows: np.ndarray) -> TileStack:
+    """The tiles of one of `draw_stacks`' stacks."""
+    labels = np.concatenate([pool.labels for pool in pools])[rows]
+    return TileStack(_read(pools, rows), labels, repeats=len(rows) - len(np.unique(rows)))
 
 
 def category_slots(counts: np.ndarray, total: int) -> np.ndarray:
@@ -66,7 +84,7 @@ def example_tiles(pools: Sequence[TilePool], name: str, count: int = 32) -> np.n
     if not count:
         return pools[0].read([0])[:0]
     slide_weights = [1 / pool.counts.sum() for pool in pools]
-    return _read(pools, _draw(pools, label, count, np.random.default_rng(0), slide_weights))
+    return _read(pools, _draw(pools, label, count, np.random.default_rng(0), 1, slide_weights)[0])
 
 
 def _tumour_only(pools: Sequence[TilePool], counts: np.ndarray) -> np.ndarray:
@@ -82,16 +100,29 @@ def _tumour_only(pools: Sequence[TilePool], counts: np.ndarray) -> np.ndarray:
 
 
 def _draw(
-    pools: Sequence[TilePool], label: int, count: int, rng: np.random.Generator, slide_weights: Sequence[float] = ()
+    pools: Sequence[TilePool],
+    label: int,
+    count: int,
+    rng: np.random.Generator,
+    stacks: int,
+    slide_weights: Sequence[float] = (),
 ) -> np.ndarray:
-    """(count, 2) pool and row. No tile comes twice before all have come once."""
-    candidates = np.array([(i, row) for i, pool in enumerate(pools) for row in np.flatnonzero(pool.labels == label)])
+    """(stacks, count) rows. Within a stack, no tile comes twice before all have come once."""
+    candidates = np.flatnonzero(np.concatenate([pool.labels for pool in pools]) == label)
+    owner = _owners(pools)[candidates]
     on_slide = np.array([pool.counts[label] for pool in pools]) * (slide_weights or 1)
-    stands_for = on_slide[candidates[:, 0]] / np.bincount(candidates[:, 0])[candidates[:, 0]]
-    chosen = rng.choice(len(candidates), min(count, len(candidates)), replace=False, p=stands_for / stands_for.sum())
-    return candidates[rng.permutation(np.resize(chosen, count))]
+    stands_for = on_slide[owner] / np.bincount(owner)[owner]
+    # The order in which exponential clocks of these rates ring is a weighted draw without replacement.
+    order = np.argsort(rng.standard_exponential((stacks, len(candidates))) / stands_for, axis=1)
+    return candidates[order[:, np.arange(count) % len(candidates)]]
 
 
-def _read(pools: Sequence[TilePool], drawn: np.ndarray) -> np.ndarray:
-    parts = [pools[i].read(drawn[drawn[:, 0] == i, 1]) for i in np.unique(drawn[:, 0])]
-    return np.concatenate(parts)[np.argsort(np.argsort(drawn[:, 0], kind="stable"))]
+def _owners(pools: Sequence[TilePool]) -> np.ndarray:
+    return np.repeat(np.arange(len(pools)), [len(pool.labels) for pool in pools])
+
+
+def _read(pools: Sequence[TilePool], rows: np.ndarray) -> np.ndarray:
+    owners = _owners(pools)
+    owner = owners[rows]
+    parts = [pools[i].read(rows[owner == i] - np.searchsorted(owners, i)) for i in np.unique(owner)]
+    return np.concatenate(parts)[np.argsort(np.argsort(owner, kind="stable"))]

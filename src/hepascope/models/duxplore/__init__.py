@@ -1,0 +1,1 @@
+"""DuXplore: a network on the tissue map, a network on sampled tiles, and the head that fuses them."""
