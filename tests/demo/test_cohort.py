@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from hepascope.demo.cohort import EFFECTS, draw_patients, simulate_cohort, slide_count
+from hepascope.demo.cohort import EFFECTS, Design, draw_patients, simulate_cohort, slide_count
 from hepascope.errors import InputError
 from hepascope.stats.cox import cox_table
 from hepascope.stats.survival import c_index
@@ -81,3 +81,12 @@ def test_a_file_that_is_not_simulated_is_never_replaced(tmp_path):
 def test_an_empty_cohort_is_refused(tmp_path):
     with pytest.raises(InputError, match="0 patients"):
         simulate_cohort(tmp_path, patients=0)
+
+
+def test_correlated_traits_keep_their_range_and_their_planted_effects():
+    truth = draw_patients(2000, 0, Design(icc_share=0, trait_correlation=0.5))
+    assert set(truth.label) == {"HCC"}
+    assert truth[list(EFFECTS)].corr().loc["necrosis"].tolist() == pytest.approx([1, 0.5, 0.5, -0.5, -0.5], abs=0.06)
+    assert sorted(truth.necrosis) == sorted(draw_patients(2000, 0).necrosis)
+    table = cox_table(truth.time_months, truth.event, truth[list(EFFECTS)] * 12**0.5).query("kind == 'multivariable'")
+    assert np.log(table.hazard_ratio).tolist() == pytest.approx(list(EFFECTS.values()), abs=0.12)

@@ -59,3 +59,10 @@ def test_a_mixed_tumour_has_the_stated_share_of_the_other_subtype():
 def test_a_trait_outside_its_range_is_refused(value):
     with pytest.raises(InputError, match=r"necrosis .* from 0 to 1"):
         Traits(necrosis=value)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_needle_biopsy_has_tumour_at_one_end_and_liver_at_the_other(seed):
+    classes = draw_layout(np.random.default_rng(seed), (40, 280), NOTHING).classes
+    ends = [(end[end != Tissue.EMPTY] == Tissue.TUMOUR).mean() for end in (classes[:, :70], classes[:, -70:])]
+    assert sorted(ends) == [0, 1]

@@ -8,16 +8,19 @@ import numpy as np
 
 from hepascope.demo.fields import (
     Field,
+    Size,
     blur,
     borders,
     combed,
     depth,
     grid,
     haze,
+    mean_side,
     noise,
     resized,
     ripples,
     scatter,
+    shape_of,
     uphill,
 )
 from hepascope.demo.layout import Layout, Tissue
@@ -61,32 +64,32 @@ class Anatomy:
         return _among(self.parts, *parts)
 
 
-def grow_anatomy(rng: np.random.Generator, layout: Layout, side_um: int, subtype: str) -> Anatomy:
-    ragged = noise(rng, side_um, 14), noise(rng, side_um, 14)
+def grow_anatomy(rng: np.random.Generator, layout: Layout, size_um: Size, subtype: str) -> Anatomy:
+    ragged = noise(rng, size_um, 14), noise(rng, size_um, 14)
     classes, other_subtype = (_enlarged(chart, ragged) for chart in (layout.classes, layout.other_subtype))
     parts = np.array([_GROUND[kind] for kind in Tissue], dtype=np.uint8)[classes]
 
     glandular = (classes == Tissue.TUMOUR.value) & (other_subtype != (subtype == "ICC"))
     parts[glandular] = Part.LOOSE_STROMA
-    glands = _islands(ripples(rng, side_um, 50) + 0.1 * ragged[0], glandular, 0.1)
-    ductules = _islands(ripples(rng, side_um, 26), classes == Tissue.REACTION.value, 0.55)
+    glands = _islands(ripples(rng, size_um, 50) + 0.1 * ragged[0], glandular, 0.1)
+    ductules = _islands(ripples(rng, size_um, 26), classes == Tissue.REACTION.value, 0.55)
     gland_um = depth(glands | ductules)
     parts[glands], parts[ductules] = Part.GLANDS, Part.DUCTULES
     parts[gland_um > np.where(glands, np.float32(15), np.float32(8.5)) + ragged[1]] = Part.LUMEN
 
     liver = _among(parts, Part.HEPATOCYTES)
-    cords = np.where(liver, _plates(rng, side_um), ripples(rng, side_um, 58)) + 0.1 * ragged[0]
+    cords = np.where(liver, _plates(rng, size_um), ripples(rng, size_um, 58)) + 0.1 * ragged[0]
     channel_um = depth(~borders(cords > 0))
     half_width_um = (
-        np.where(liver, np.float32(1.9), np.float32(2.6)) * (1 + 0.75 * noise(rng, side_um, 36)) + 0.7 * ragged[1]
+        np.where(liver, np.float32(1.9), np.float32(2.6)) * (1 + 0.75 * noise(rng, size_um, 36)) + 0.7 * ragged[1]
     )
     channels = blur(channel_um + 0.4 < half_width_um, 1.2) > 0.5  # closes the hairlines and rounds the ends
     parts[(liver | _among(parts, Part.TRABECULAE)) & channels] = Part.SINUSOIDS
     _add_fat(rng, parts, classes)
 
     near_gland = haze(glands | ductules, 7)
-    waves = 40 * noise(rng, side_um, 260) + 2.2 * ragged[0]
-    flow = side_um * resized(haze(layout.nodule_depth, 4), side_um) + waves + 90 * near_gland
+    waves = 40 * noise(rng, size_um, 260) + 2.2 * ragged[0]
+    flow = mean_side(size_um) * resized(haze(layout.nodule_depth, 4), size_um) + waves + 90 * near_gland
     angle = uphill(np.where(_among(parts, Part.SINUSOIDS), cords, flow))
     angle[gland_um == 0] += np.pi / 2
     solid = _among(parts, Part.HEPATOCYTES, Part.TRABECULAE)
@@ -99,10 +102,8 @@ def _among(parts: Field, *chosen: Part) -> Field:
 
 def _enlarged(chart: Field, ragged: tuple[Field, Field]) -> Field:
     """A map of the layout at 1 µm, its borders frayed so that the layout's cells do not show as steps."""
-    side_um = len(ragged[0])
-    x, y = (
-        (axis + 1.6 * shift) * (len(chart) / side_um) - 0.5 for axis, shift in zip(grid(side_um), ragged, strict=True)
-    )
+    axes = zip(grid(ragged[0].shape), ragged, chart.shape[::-1], ragged[0].shape[::-1], strict=True)
+    x, y = ((axis + 1.6 * shift) * (cells / um) - 0.5 for axis, shift, cells, um in axes)
     return cv2.remap(chart.view(np.uint8), x, y, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
 
 
@@ -111,10 +112,10 @@ def _islands(height: Field, region: Field, sea_level: float) -> Field:
     return region & (height - 3 * (1 - haze(region, 8)) ** 2 > sea_level)
 
 
-def _plates(rng: np.random.Generator, side_um: int) -> Field:
+def _plates(rng: np.random.Generator, size_um: Size) -> Field:
     """A field whose sign forms liver plates one cell wide, which run towards the centres of lobules."""
-    side = side_um // 4
-    return resized(combed(ripples(rng, side, 6.5), uphill(noise(rng, side, 130)), (1.5, 3, 4)), side_um)
+    coarse = tuple(side // 4 for side in shape_of(size_um))
+    return resized(combed(ripples(rng, coarse, 6.5), uphill(noise(rng, coarse, 130)), (1.5, 3, 4)), size_um)
 
 
 def _add_fat(rng: np.random.Generator, parts: Field, classes: Field) -> None:

@@ -49,7 +49,7 @@ def place_nuclei(rng: np.random.Generator, anatomy: Anatomy, atypia: float) -> p
     hcc, icc = tumour_kind(atypia, glandular=False), tumour_kind(atypia, glandular=True)
     stroma = made_of(Part.COLLAGEN, Part.LOOSE_STROMA)
     aggregates = haze(made_of(Part.INFILTRATE), 22)
-    patchy = noise(rng, len(wall_um), 45)
+    patchy = noise(rng, wall_um.shape, 45)
     host = ~made_of(Part.GLASS, Part.LUMEN, Part.FAT, Part.DEBRIS)
     populations = [  # kind, room, spacing in µm, fill
         (hcc, made_of(Part.TRABECULAE) & (wall_um > hcc.radius_um), 2 * hcc.radius_um + 4, 2.2),

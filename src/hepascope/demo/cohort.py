@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import tifffile
+from scipy.special import ndtri
 
 from hepascope.demo.layout import Traits
 from hepascope.demo.render import HOSPITALS
@@ -21,8 +22,6 @@ from hepascope.store.atomic import write_text
 # The log hazard ratio of each trait, per SD.
 EFFECTS = {"necrosis": 0.9, "atypia": 0.8, "central_fibrosis": 0.55, "inflammation": -0.7, "edge_fibrosis": -0.55}
 
-_ICC_SHARE = 0.3
-_MIXED_SHARE = 0.25
 _SECOND_SLIDE_SHARE = 0.06
 _MEDIAN_SURVIVAL_MONTHS = 32  # at average risk
 _WEIBULL_SHAPE = 1.3
@@ -30,11 +29,25 @@ _FOLLOW_UP_MONTHS = (18, 90)
 _MOST_WORKERS = 8
 
 
+@dataclass(frozen=True)
+class Design:
+    """What kind of cohort is drawn."""
+
+    icc_share: float = 0.3
+    mixed_share: float = 0.25  # of patients whose tumour grows in part like the other subtype
+    trait_correlation: float = 0.0  # how far the traits that shorten survival go together, and against the others
+    core_um: int | None = None  # needle biopsies on strips of this height, in place of squares
+
+
+PLAIN = Design()
+
+
 @dataclass(frozen=True, eq=False)
 class SimulatedCohort:
     slides: Path  # the folder
     clinical: Path  # a CSV with a row per slide: patient, slide, time_months, event, label, site
     truth: pd.DataFrame  # as `draw_patients` gives it
+    drawn_with: dict[Path, dict[str, Any]]  # each slide's arguments to `simulate_slide`
 
 
 def simulate_cohort(
@@ -43,30 +56,33 @@ def simulate_cohort(
     patients: int = 100,
     seed: int = 0,
     side_um: int = 1000,
+    design: Design = PLAIN,
     on_slide: Callable[[], object] | None = None,
 ) -> SimulatedCohort:
     """Fill `folder` with `simulated-slides/` and `simulated-clinical.csv`, drawing only the slides it lacks.
 
     `on_slide` is called in the caller's thread once for each slide, drawn or found: `slide_count(patients)` times.
     """
-    truth = draw_patients(patients, seed)
+    truth = draw_patients(patients, seed, design)
     table = truth.loc[truth.index.repeat(truth["slides"])]
     table = table.assign(slide=table["patient"] + table.groupby("patient").cumcount().map({0: "-A", 1: "-B"}))
-    cohort = SimulatedCohort(Path(folder) / "simulated-slides", Path(folder) / "simulated-clinical.csv", truth)
+    slides = Path(folder) / "simulated-slides"
 
     seeds = np.random.SeedSequence(seed).generate_state(len(table)).tolist()
     wanted = {
-        cohort.slides / f"{row['slide']}.tiff": {
+        slides / f"{row['slide']}.tiff": {
             "seed": slide_seed,
             "subtype": row["label"],
             "hospital": row["hospital"],
             "side_um": side_um,
+            "core_um": design.core_um,
             "mpp": 0.5,
             "traits": Traits(**{trait.name: row[trait.name] for trait in fields(Traits)}),
         }
         for row, slide_seed in zip(table.to_dict("records"), seeds, strict=True)
     }
-    _clear_outdated(cohort.slides, {path: description(**arguments) for path, arguments in wanted.items()})
+    cohort = SimulatedCohort(slides, Path(folder) / "simulated-clinical.csv", truth, wanted)
+    _clear_outdated(slides, {path: description(**arguments) for path, arguments in wanted.items()})
     cohort.clinical.unlink(missing_ok=True)  # an interrupted run must not leave old outcomes beside new slides
     _draw_missing(wanted, on_slide)
     columns = ["patient", "slide", "time_months", "event", "label", "site"]
@@ -78,10 +94,10 @@ def slide_count(patients: int) -> int:
     return patients + round(_SECOND_SLIDE_SHARE * patients)
 
 
-def draw_patients(patients: int, seed: int) -> pd.DataFrame:
+def draw_patients(patients: int, seed: int, design: Design = PLAIN) -> pd.DataFrame:
     """A row per patient: patient, label, hospital, site, slides, each trait, risk, time_months and event.
 
-    `risk` is the true log hazard ratio. Traits, subtype and hospital are drawn independently of each other.
+    `risk` is the true log hazard ratio. Traits, subtype and hospital say nothing about one another.
     """
     if patients < 1 or seed < 0:
         raise InputError(f"Cannot simulate {patients} patients with seed {seed}; give 1 or more, and a seed from 0 up.")
@@ -96,14 +112,19 @@ def draw_patients(patients: int, seed: int) -> pd.DataFrame:
     truth = pd.DataFrame(
         {
             "patient": [f"SIM-{number:03d}" for number in range(1, patients + 1)],
-            "label": np.where(subtype_rank < round(_ICC_SHARE * patients), "ICC", "HCC"),
+            "label": np.where(subtype_rank < round(design.icc_share * patients), "ICC", "HCC"),
             "hospital": hospital,
             "site": [f"Hospital {chr(ord('A') + index)}" for index in hospital],
             "slides": 1 + (rng.permutation(patients) < slide_count(patients) - patients),
         }
         | {trait: spread().round(3) for trait in (*EFFECTS, "steatosis")}
-        | {"mixed": np.where(spread() < _MIXED_SHARE, rng.uniform(0.2, 0.7, patients), 0).round(3)}
+        | {"mixed": np.where(spread() < design.mixed_share, rng.uniform(0.2, 0.7, patients), 0).round(3)}
     )
+    if correlation := design.trait_correlation:
+        aggression = ndtri(spread())
+        for trait, effect in EFFECTS.items():
+            blend = np.sign(effect) * correlation**0.5 * aggression + (1 - correlation) ** 0.5 * ndtri(spread())
+            truth[trait] = np.sort(truth[trait])[blend.argsort().argsort()]
     truth["risk"] = sum(effect * (truth[trait] - 0.5) * np.sqrt(12) for trait, effect in EFFECTS.items())
     death = _MEDIAN_SURVIVAL_MONTHS * (-np.log2(spread()) / np.exp(truth["risk"])) ** (1 / _WEIBULL_SHAPE)
     last_seen = np.interp(spread(), (0, 1), _FOLLOW_UP_MONTHS)

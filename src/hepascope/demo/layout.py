@@ -5,7 +5,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from hepascope.demo.fields import Field, blur, clouds, depth, grid, noise
+from hepascope.demo.fields import Field, Size, blur, clouds, depth, grid, mean_side, noise, shape_of
 from hepascope.errors import InputError
 
 
@@ -41,25 +41,31 @@ class Traits:
 @dataclass(frozen=True, eq=False)
 class Layout:
     classes: Field  # uint8 values of Tissue
-    nodule_depth: Field  # distance from the nodule's border as a share of the side: positive inside, negative outside
+    nodule_depth: (
+        Field  # distance from the nodule's border as a share of the mean side: positive inside, negative outside
+    )
     other_subtype: Field  # the tumour that grows like the other subtype
 
 
-def draw_layout(rng: np.random.Generator, side: int, traits: Traits) -> Layout:
-    """A map of `side` × `side` cells. Each trait sets an exact share of its region; chance decides only the shapes."""
-    x, y = (axis / (side - 1) * 2 - 1 for axis in grid(side))
+def draw_layout(rng: np.random.Generator, size: Size, traits: Traits) -> Layout:
+    """A map of `size` cells. Each trait sets an exact share of its region; chance decides only the shapes."""
+    (rows, columns), side = shape_of(size), mean_side(size)
+    x, y = (axis / (cells - 1) * 2 - 1 for axis, cells in zip(grid(size), (columns, rows), strict=True))
     rounded_square = (x**4 + y**4) ** 0.25
     frame = 0.5 * np.clip(np.maximum(abs(x), abs(y)) - 0.9, 0, None) / 0.1  # keeps a rim of glass
-    tissue = _top(0.07 * clouds(rng, side, side / 3) - rounded_square - frame, np.ones_like(x, dtype=bool), 0.72)
+    tissue = _top(0.07 * clouds(rng, size, side / 3) - rounded_square - frame, np.ones_like(x, dtype=bool), 0.72)
 
     bearing = rng.uniform(0, 2 * np.pi)
-    off_centre = np.hypot(x - 0.3 * np.cos(bearing), y - 0.3 * np.sin(bearing))
-    growth = 0.08 * clouds(rng, side, side / 4) - off_centre
+    if rows < columns:  # a needle passes through liver, and ends in the middle of the nodule
+        off_centre = np.hypot(x - np.sign(np.cos(bearing)), y * rows / columns)
+    else:
+        off_centre = np.hypot(x - 0.3 * np.cos(bearing), y - 0.3 * np.sin(bearing))
+    growth = 0.08 * clouds(rng, size, side / 4) - off_centre
     grown = growth >= growth[_top(growth, tissue, rng.uniform(0.55, 0.65))].min()  # on into the glass: a cut is no edge
     nodule_depth = (depth(grown) - depth(~grown)) / side
     nodule = grown & tissue
 
-    classes = np.full((side, side), Tissue.EMPTY, dtype=np.uint8)
+    classes = np.full((rows, columns), Tissue.EMPTY, dtype=np.uint8)
     classes[tissue] = Tissue.NORMAL
     classes[nodule] = Tissue.TUMOUR
 
@@ -68,19 +74,19 @@ def draw_layout(rng: np.random.Generator, side: int, traits: Traits) -> Layout:
         free = region & ((classes == Tissue.TUMOUR) | (classes == Tissue.NORMAL))
         classes[_top(score, free, share * region.sum() / max(free.sum(), 1))] = kind
 
-    capsule = 0.012 * clouds(rng, side, side / 3) - abs(nodule_depth + 0.01)
+    capsule = 0.012 * clouds(rng, size, side / 3) - abs(nodule_depth + 0.01)
     plant(Tissue.FIBROSIS, capsule, tissue, 0.2 * traits.edge_fibrosis)
-    septa = -abs(noise(rng, side, side / 3))
+    septa = -abs(noise(rng, size, side / 3))
     plant(Tissue.FIBROSIS, nodule_depth + 0.09 * blur(septa, side / 100), nodule, 0.2 * traits.central_fibrosis)
     plant(
-        Tissue.NECROSIS, clouds(rng, side, side / 5) + 12 * nodule_depth.clip(max=0.16), nodule, 0.32 * traits.necrosis
+        Tissue.NECROSIS, clouds(rng, size, side / 5) + 12 * nodule_depth.clip(max=0.16), nodule, 0.32 * traits.necrosis
     )
-    aggregates = clouds(rng, side, side / 7) - 10 * abs(nodule_depth + 0.03)
+    aggregates = clouds(rng, size, side / 7) - 10 * abs(nodule_depth + 0.03)
     plant(Tissue.INFLAMMATION, aggregates, tissue, 0.17 * traits.inflammation)
     liver = classes == Tissue.NORMAL
-    plant(Tissue.REACTION, clouds(rng, side, side / 4), liver, 0.14)
-    plant(Tissue.STEATOSIS, clouds(rng, side, side / 3), liver, 0.45 * traits.steatosis)
-    return Layout(classes, nodule_depth, _top(clouds(rng, side, side / 1.5), classes == Tissue.TUMOUR, traits.mixed))
+    plant(Tissue.REACTION, clouds(rng, size, side / 4), liver, 0.14)
+    plant(Tissue.STEATOSIS, clouds(rng, size, side / 3), liver, 0.45 * traits.steatosis)
+    return Layout(classes, nodule_depth, _top(clouds(rng, size, side / 1.5), classes == Tissue.TUMOUR, traits.mixed))
 
 
 def _top(score: Field, region: Field, share: float) -> Field:

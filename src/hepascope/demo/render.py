@@ -48,12 +48,12 @@ def render(
     rng: np.random.Generator, anatomy: Anatomy, nuclei: pd.DataFrame, stain: Stain, mpp: float
 ) -> tuple[np.ndarray, Field]:
     """The uint8 RGB picture, and the int32 image in which nucleus i of the table has the value i + 1."""
-    side = round(len(anatomy.parts) / mpp)
+    size = tuple(round(side_um / mpp) for side_um in anatomy.parts.shape)
     batch = rng.lognormal(0, 0.05, (2, 1))  # no two slides of one hospital are stained quite alike
-    haematoxylin, eosin = (resized(blur(density, 0.5), side) for density in _cytoplasm(rng, anatomy, nuclei))
-    labels = _nucleus_labels(rng, nuclei, side, mpp)
+    haematoxylin, eosin = (resized(blur(density, 0.5), size) for density in _cytoplasm(rng, anatomy, nuclei))
+    labels = _nucleus_labels(rng, nuclei, size, mpp)
 
-    granules = _granules(rng, side, mpp)
+    granules = _granules(rng, size, mpp)
     shade = 1 + 0.15 * granules
     haematoxylin *= shade
     eosin *= shade
@@ -69,19 +69,19 @@ def render(
 
 def _cytoplasm(rng: np.random.Generator, anatomy: Anatomy, nuclei: pd.DataFrame) -> tuple[Field, Field]:
     """Haematoxylin and eosin density of everything but the nuclei, at 1 µm."""
-    side_um = len(anatomy.parts)
+    size_um = anatomy.parts.shape
     looks = np.zeros((256, 5), dtype=np.float32)
     looks[list(_LOOKS)] = list(_LOOKS.values())
     haematoxylin, eosin, cellular, fibrous, clumped = (cv2.LUT(anatomy.parts, column.copy()) for column in looks.T)
 
-    speckle = rng.standard_normal((side_um, side_um), dtype=np.float32)
+    speckle = rng.standard_normal(size_um, dtype=np.float32)
     bundles = combed(speckle, anatomy.angle, (0.7, 1.4, 2.9, 6))
     fibres = np.tanh(2.4 * bundles - 1.2 * blur(bundles, 1.5) + 0.5)  # crisp fibres with clefts between them
-    clumps = 2 * blur(speckle, 0.8) + 0.6 * noise(rng, side_um, 9)
+    clumps = 2 * blur(speckle, 0.8) + 0.6 * noise(rng, size_um, 9)
     shade = 1 + cellular * _cell_bodies(rng, anatomy, nuclei) + fibrous * fibres + clumped * clumps.clip(max=1.2)
-    shade = shade.clip(min=0.05) * (1 + 0.05 * noise(rng, side_um, 150))
+    shade = shade.clip(min=0.05) * (1 + 0.05 * noise(rng, size_um, 150))
 
-    tint = 0.09 * noise(rng, side_um, 60)
+    tint = 0.09 * noise(rng, size_um, 60)
     blood = _red_cells(rng, anatomy)
     return haematoxylin * shade * (1 + tint), np.maximum(eosin * shade * (1 - 0.5 * tint), blood)
 
@@ -94,8 +94,8 @@ def _cell_bodies(rng: np.random.Generator, anatomy: Anatomy, nuclei: pd.DataFram
     ghost_x, ghost_y = scatter(rng, anatomy.made_of(Part.DEBRIS), 7, fill=0.7).T
     away[ghost_y, ghost_x] = 0
     _, cell = cv2.distanceTransformWithLabels(away, cv2.DIST_L2, 5, labelType=cv2.DIST_LABEL_PIXEL)
-    patchy = noise(rng, len(cell), 7)
-    x_um, y_um = grid(len(cell))
+    patchy = noise(rng, cell.shape, 7)
+    x_um, y_um = grid(cell.shape)
     cell = cv2.remap(cell, x_um + patchy, y_um + patchy[::-1], cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
     tone = 0.1 * rng.standard_normal(cell.max() + 1, dtype=np.float32)
     membranes = borders(cell) | (anatomy.wall_um == 1)
@@ -106,18 +106,18 @@ def _red_cells(rng: np.random.Generator, anatomy: Anatomy) -> Field:
     """Eosin density of the red cells in the sinusoids."""
     vessels = anatomy.made_of(Part.SINUSOIDS)
     blood = np.zeros(vessels.shape, dtype=np.float32)
-    for centre in scatter(rng, vessels & (noise(rng, len(vessels), 50) > 0.3), 5, fill=0.7).tolist():
+    for centre in scatter(rng, vessels & (noise(rng, vessels.shape, 50) > 0.3), 5, fill=0.7).tolist():
         cv2.ellipse(blood, (centre, (5.2, rng.uniform(2.5, 5)), rng.uniform(0, 180)), rng.uniform(0.8, 1.4), cv2.FILLED)
     return blur(blood, 0.7) * vessels
 
 
-def _granules(rng: np.random.Generator, side: int, mpp: float) -> Field:
+def _granules(rng: np.random.Generator, size: tuple[int, ...], mpp: float) -> Field:
     """Organelles and chromatin, about a micron across. At this size a repeat every 200 µm cannot be seen."""
     patch = noise(rng, round(200 / mpp), 1.1 / mpp)
-    return np.pad(patch, (0, max(side - len(patch), 0)), mode="wrap")[:side, :side]
+    return np.pad(patch, [(0, max(side - len(patch), 0)) for side in size], mode="wrap")[: size[0], : size[1]]
 
 
-def _nucleus_labels(rng: np.random.Generator, nuclei: pd.DataFrame, side: int, mpp: float) -> Field:
+def _nucleus_labels(rng: np.random.Generator, nuclei: pd.DataFrame, size: tuple[int, ...], mpp: float) -> Field:
     x, y, radius, elongation, angle, irregularity = (
         nuclei[column].to_numpy()[:, None]
         for column in ("x_um", "y_um", "radius_um", "elongation", "angle", "irregularity")
@@ -131,7 +131,7 @@ def _nucleus_labels(rng: np.random.Generator, nuclei: pd.DataFrame, side: int, m
     )
     points = np.rint(np.stack([outlines.real, outlines.imag], axis=-1) * 2**_SUBPIXEL_BITS).astype(np.int32)
 
-    labels = np.zeros((side, side), dtype=np.int32)
+    labels = np.zeros(size, dtype=np.int32)
     for label, outline in enumerate(points, start=1):
         cv2.fillConvexPoly(labels, outline, label, cv2.LINE_8, _SUBPIXEL_BITS)
     return labels
@@ -150,7 +150,7 @@ def _stain_nuclei(
     covered = labels > 0
     pixels = np.flatnonzero(covered)
     owner = labels.ravel()[pixels] - 1
-    y, x = np.divmod(pixels, len(labels))
+    y, x = np.divmod(pixels, labels.shape[1])
 
     centres = (
         nuclei[["x_um", "y_um"]].to_numpy() + rng.normal(0, 0.2, (len(nuclei), 2)) * nuclei[["radius_um"]].to_numpy()

@@ -10,7 +10,7 @@ import tifffile
 
 from hepascope.demo.anatomy import grow_anatomy
 from hepascope.demo.cells import place_nuclei
-from hepascope.demo.layout import Traits, draw_layout
+from hepascope.demo.layout import Layout, Traits, draw_layout
 from hepascope.demo.render import HOSPITALS, render
 from hepascope.errors import InputError
 from hepascope.slides.backend import SIMULATED_MARK
@@ -29,7 +29,7 @@ _TILE_PX = 256
 
 @dataclass(frozen=True, eq=False)
 class SlideTruth:
-    classes: np.ndarray  # (side_um, side_um) values of layout.Tissue, a pixel per µm
+    classes: np.ndarray  # values of layout.Tissue, a pixel per µm
     nuclei: pd.DataFrame  # a row per nucleus: type, x_um, y_um, radius_um and its looks
     nucleus_labels: np.ndarray  # in level-0 pixels; row i of `nuclei` has the value i + 1
 
@@ -41,35 +41,53 @@ def simulate_slide(
     subtype: str = "HCC",
     hospital: int = 0,
     side_um: int = 1000,
+    core_um: int | None = None,
     mpp: float = 0.5,
     traits: Traits = TYPICAL,
 ) -> SlideTruth:
-    """Write a square, tiled, pyramidal JPEG TIFF. One seed gives the same tissue at any `mpp` and `hospital`."""
-    text = description(seed, subtype=subtype, hospital=hospital, side_um=side_um, mpp=mpp, traits=traits)
-    rng = np.random.default_rng(seed)
-    layout = draw_layout(rng, side_um // _LAYOUT_CELL_UM, traits)
-    anatomy = grow_anatomy(rng, layout, side_um, subtype)
+    """Write a tiled, pyramidal JPEG TIFF: a square, or with `core_um` a needle biopsy on a strip of that height.
+
+    One seed gives the same tissue at any `mpp` and `hospital`.
+    """
+    text = description(
+        seed, subtype=subtype, hospital=hospital, side_um=side_um, core_um=core_um, mpp=mpp, traits=traits
+    )
+    rng, size_um = np.random.default_rng(seed), (core_um or side_um, side_um)
+    anatomy = grow_anatomy(rng, _layout(rng, size_um, traits), size_um, subtype)
     nuclei = place_nuclei(rng, anatomy, traits.atypia)
     rgb, labels = render(rng, anatomy, nuclei, HOSPITALS[hospital], mpp)
     _write_pyramid(Path(path), rgb, mpp, text)
     return SlideTruth(anatomy.classes, nuclei, labels)
 
 
-def description(seed: int, *, subtype: str, hospital: int, side_um: int, mpp: float, traits: Traits) -> str:
+def true_classes(seed: int, *, side_um: int, core_um: int | None, traits: Traits) -> np.ndarray:
+    """The coarse map of layout.Tissue values that `simulate_slide` grows its tissue from."""
+    return _layout(np.random.default_rng(seed), (core_um or side_um, side_um), traits).classes
+
+
+def _layout(rng: np.random.Generator, size_um: tuple[int, int], traits: Traits) -> Layout:
+    return draw_layout(rng, tuple(um // _LAYOUT_CELL_UM for um in size_um), traits)
+
+
+def description(
+    seed: int, *, subtype: str, hospital: int, side_um: int, core_um: int | None, mpp: float, traits: Traits
+) -> str:
     """The ImageDescription of the slide with these arguments: equal texts mean equal slides."""
     if subtype not in SUBTYPES:
         raise InputError(f"Cannot simulate the subtype {subtype!r}; give HCC or ICC.")
     if hospital not in range(len(HOSPITALS)):
         raise InputError(f"There is no simulated hospital {hospital}; give 0 to {len(HOSPITALS) - 1}.")
     if (
-        not (_SIDES_UM[0] <= side_um <= _SIDES_UM[1] and _MPPS[0] <= mpp <= _MPPS[1])
+        not (_SIDES_UM[0] <= (core_um or side_um) <= side_um <= _SIDES_UM[1] and _MPPS[0] <= mpp <= _MPPS[1])
         or side_um / mpp > _LARGEST_SIDE_PX
     ):
         raise InputError(
-            f"Cannot simulate {side_um} µm at {mpp} µm/px; give {_SIDES_UM[0]} to {_SIDES_UM[1]} µm at "
+            f"Cannot simulate {side_um} × {core_um or side_um} µm at {mpp} µm/px; give the longer side first, "
+            f"{_SIDES_UM[0]} to {_SIDES_UM[1]} µm at "
             f"{_MPPS[0]} to {_MPPS[1]} µm/px, and at most {_LARGEST_SIDE_PX} pixels a side."
         )
     settings = {"version": _VERSION, "seed": seed, "subtype": subtype, "hospital": hospital, "side_um": side_um}
+    settings |= {"core_um": core_um} if core_um else {}
     return " | ".join(
         [
             SIMULATED_MARK,
@@ -80,11 +98,11 @@ def description(seed: int, *, subtype: str, hospital: int, side_um: int, mpp: fl
 
 def _write_pyramid(path: Path, rgb: np.ndarray, mpp: float, text: str) -> None:
     levels = [rgb]
-    while len(levels[-1]) > 2 * _TILE_PX or len(levels) < 2:
+    while max(levels[-1].shape) > 2 * _TILE_PX or len(levels) < 2:
         levels.append(cv2.resize(levels[-1], None, fx=0.25, fy=0.25, interpolation=cv2.INTER_AREA))
     with replacing(path) as scratch, tifffile.TiffWriter(scratch) as tiff:
         for level in levels:
-            pixels_per_cm = 1e4 / mpp * len(level) / len(rgb)
+            pixels_per_cm = 1e4 / mpp * level.shape[1] / rgb.shape[1]
             tiff.write(
                 level,
                 photometric="rgb",
