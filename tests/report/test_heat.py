@@ -61,3 +61,9 @@ def test_rounding_noise_stays_blank_and_maps_can_share_a_scale():
 def test_attention_gets_lighter_with_rank():
     colours = heat_colours(Heat("attention", np.linspace(0, 1, 9)[None], 562.0, (0.0, 0.0), ""))[0]
     assert (np.diff(colours[:, :3] @ [0.3, 0.59, 0.11]) > 0).all()
+
+
+def test_a_box_is_outlined_where_it_lies():
+    heat = occlusion(np.full((45, 15), np.nan), (5000.0, 1000.0))
+    drawn = draw_heat(heat, None, boxes=[(5500, 3000, 6000, 3500)])[:-FOOTER_PX].min(axis=2) < 100
+    assert box(drawn[397:]) == pytest.approx([400 - 3, 0, 500 + 3, 100 + 6], abs=1)

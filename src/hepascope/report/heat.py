@@ -1,6 +1,7 @@
 """A heat map over its slide's thumbnail."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -10,13 +11,15 @@ from matplotlib import colormaps
 from hepascope.explain.heat import Heat
 from hepascope.slides.survey import Survey
 
+Box = tuple[float, float, float, float]  # left, top, right and bottom, in µm from the level-0 origin
+
 LONG_SIDE_PX = 900
-FOOTER_PX = 96
+FOOTER_PX = 104
 LEAST_LIMIT = 0.01  # in units of risk: a model that ignores the map must look blank, not mottled
 _OPACITY = 0.72
-_MARGIN_PX, _BAR_PX = 20, 480
-_TEXT = (29, 36, 48)
-_FONT, _FONT_SCALE = cv2.FONT_HERSHEY_SIMPLEX, 0.8
+_MARGIN_PX, _BAR_PX = 20, 560
+_TEXT, _WHITE = (29, 36, 48), (255, 255, 255)
+_FONT, _FONT_SCALE = cv2.FONT_HERSHEY_SIMPLEX, 1.05
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,40 @@ class _Scale:
         return colormaps[self.palette]((values - self.low) / (self.high - self.low), bytes=True)
 
 
+@dataclass(frozen=True, eq=False)
+class Backdrop:
+    """A thumbnail centred in a picture `LONG_SIDE_PX` wide, whose top-left corner is `origin_um`."""
+
+    rgb: np.ndarray
+    origin_um: tuple[float, float]
+    mpp: float
+
+    @classmethod
+    def of(cls, heat: Heat, survey: Survey | None) -> "Backdrop":
+        if survey is None:
+            rgb, (x_um, y_um), mpp = np.full((*heat.values.shape, 3), 255, np.uint8), heat.origin_um, heat.cell_um
+        else:
+            rgb, (x_um, y_um), mpp = survey.thumbnail, survey.origin_um, survey.mpp
+        zoom = LONG_SIDE_PX / max(rgb.shape[:2])
+        height, width = (max(1, round(side * zoom)) for side in rgb.shape[:2])
+        rgb = cv2.resize(rgb, (width, height), interpolation=cv2.INTER_AREA if zoom < 1 else cv2.INTER_LINEAR)
+        left = (LONG_SIDE_PX - width) // 2
+        rgb = np.pad(rgb, ((0, 0), (left, LONG_SIDE_PX - width - left), (0, 0)), constant_values=255)
+        return cls(rgb, (x_um - left * mpp / zoom, y_um), mpp / zoom)
+
+    def under(self, colours: np.ndarray, cell_um: float, origin_um: tuple[float, float]) -> np.ndarray:
+        """Cells of RGBA over the picture, which turns grey because eosin would pass for heat."""
+
+        def cells(axis: int) -> np.ndarray:
+            """Positions in a grid with a rim of one cell, on which every pixel beyond it falls."""
+            um = self.origin_um[axis] + (np.arange(self.rgb.shape[1 - axis]) + 0.5) * self.mpp - origin_um[axis]
+            return (um // cell_um + 1).astype(int).clip(0, colours.shape[1 - axis] + 1)
+
+        paint = np.pad(colours, ((1, 1), (1, 1), (0, 0)))[np.ix_(cells(1), cells(0))]
+        opacity, grey = np.float32(_OPACITY / 255) * paint[..., 3:], cv2.cvtColor(self.rgb, cv2.COLOR_RGB2GRAY)
+        return (opacity * paint[..., :3] + (1 - opacity) * grey[..., None]).round().astype(np.uint8)
+
+
 def heat_limit(*heats: Heat) -> float:
     """The occlusion value that gets the deepest colour, if these maps are to share a scale."""
     return max(LEAST_LIMIT, *(float(np.nanmax(np.abs(heat.values), initial=0)) for heat in heats))
@@ -41,22 +78,18 @@ def heat_colours(heat: Heat, limit: float | None = None) -> np.ndarray:
     return _scale(heat, limit).colours(heat.values)
 
 
-def draw_heat(heat: Heat, survey: Survey | None, limit: float | None = None) -> np.ndarray:
-    """RGB uint8: the heat over the thumbnail in grey, or over white without one, with a legend and a scale bar."""
-    grey, origin_um, mpp = _backdrop(heat, survey)
+def draw_heat(heat: Heat, survey: Survey | None, limit: float | None = None, boxes: Sequence[Box] = ()) -> np.ndarray:
+    """RGB uint8: the heat over the thumbnail, or over white without one, with a legend and a scale bar.
 
-    def cells_under(axis: int) -> np.ndarray:
-        """Positions in the heat with a rim of one cell, on which every pixel beyond it falls."""
-        um = origin_um[axis] + (np.arange(grey.shape[1 - axis]) + 0.5) * mpp - heat.origin_um[axis]
-        return (um // heat.cell_um + 1).astype(int).clip(0, heat.values.shape[1 - axis] + 1)
-
-    colours = np.pad(heat_colours(heat, limit), ((1, 1), (1, 1), (0, 0)))[np.ix_(cells_under(1), cells_under(0))]
-    opacity = np.float32(_OPACITY / 255) * colours[..., 3:]
-    picture = (opacity * colours[..., :3] + (1 - opacity) * grey[..., None]).round().astype(np.uint8)
-    spare = LONG_SIDE_PX - grey.shape[1]
-    picture = np.pad(picture, ((0, FOOTER_PX), (spare // 2, spare - spare // 2), (0, 0)), constant_values=255)
+    `boxes` are outlined, and numbered from 1.
+    """
+    ground = Backdrop.of(heat, survey)
+    picture = ground.under(heat_colours(heat, limit), heat.cell_um, heat.origin_um)
+    for number, box in enumerate(boxes, 1):
+        _draw_box(picture, (np.reshape(box, (2, 2)) - ground.origin_um) / ground.mpp, str(number))
+    picture = np.pad(picture, ((0, FOOTER_PX), (0, 0), (0, 0)), constant_values=255)
     _draw_legend(picture[-FOOTER_PX:], _scale(heat, limit))
-    _draw_scale_bar(picture[-FOOTER_PX:], mpp)
+    _draw_scale_bar(picture[-FOOTER_PX:], ground.mpp)
     return picture
 
 
@@ -68,23 +101,21 @@ def _scale(heat: Heat, limit: float | None) -> _Scale:
     return _Scale("RdBu_r", -limit, limit, ("Lowers risk", "Raises risk"), (f"-{limit:.2g}", f"+{limit:.2g}"))
 
 
-def _backdrop(heat: Heat, survey: Survey | None) -> tuple[np.ndarray, tuple[float, float], float]:
-    """A grey picture, because eosin would pass for heat; its top-left corner in µm; and its pixel size."""
-    if survey is None:
-        grey, origin_um, mpp = np.full(heat.values.shape, 255, np.uint8), heat.origin_um, heat.cell_um
-    else:
-        grey, origin_um, mpp = cv2.cvtColor(survey.thumbnail, cv2.COLOR_RGB2GRAY), survey.origin_um, survey.mpp
-    zoom = LONG_SIDE_PX / max(grey.shape)
-    height, width = (max(1, round(side * zoom)) for side in grey.shape)
-    grey = cv2.resize(grey, (width, height), interpolation=cv2.INTER_AREA if zoom < 1 else cv2.INTER_LINEAR)
-    return grey, origin_um, mpp / zoom
+def _draw_box(picture: np.ndarray, corners_px: np.ndarray, label: str) -> None:
+    (left, top), (right, bottom) = np.rint(corners_px).astype(int).tolist()
+    for colour, thickness in ((_TEXT, 6), (_WHITE, 2)):
+        cv2.rectangle(picture, (left, top), (right, bottom), colour, thickness)
+    (width, height), _ = cv2.getTextSize(label, _FONT, _FONT_SCALE, 1)
+    top = max(0, top - height - 10)  # above the box, which on a large slide is smaller than its number
+    cv2.rectangle(picture, (left, top), (left + width + 10, top + height + 10), _TEXT, cv2.FILLED)
+    cv2.putText(picture, label, (left + 5, top + height + 3), _FONT, _FONT_SCALE, _WHITE, 1, cv2.LINE_AA)
 
 
 def _draw_legend(footer: np.ndarray, scale: _Scale) -> None:
     left, right = _MARGIN_PX, _MARGIN_PX + _BAR_PX
     ramp = scale.colours(np.linspace(scale.low, scale.high, _BAR_PX))[:, :3]
     footer[42:60, left:right] = _OPACITY * ramp + (1 - _OPACITY) * 255
-    for (low, high), y in ((scale.words, 34), (scale.numbers, 86)):
+    for (low, high), y in ((scale.words, 34), (scale.numbers, 92)):
         _write(footer, low, left, y)
         _write(footer, high, right, y, ends_at_x=True)
 
