@@ -1,19 +1,26 @@
 """A panel of 244 measures per nucleus, modelled on CellProfiler. Their mean, median and deviation are DuXplore's 732.
 
 The paper does not list its features. This panel has their number, and the families that the paper names.
+It uses cp_measure's uncompiled code: a study measures a few hundred tiles, in less time than numba takes to compile.
 """
 
 from functools import cache
 
 import numpy as np
 import pandas as pd
-from cp_measure import bulk
+from cp_measure.core.measuregranularity import get_granularity
+from cp_measure.core.measureobjectintensity import get_intensity
+from cp_measure.core.measureobjectintensitydistribution import get_radial_distribution
+from cp_measure.core.measureobjectsizeshape import get_feret, get_sizeshape, get_zernike
+from cp_measure.core.measuretexture import get_texture
+from cp_measure.multimask.measureobjectneighbors import measureobjectneighbors
 
 from hepascope.nuclei.measure import FULL_SCALE_DENSITY, GREY_LEVELS, haematoxylin, stretched, texture_options
 
 STATISTICS = ("Mean", "Median", "StDev")
 TEXTURE_STEPS_PX = (1, 2, 3)
 GRANULARITY_STEPS = 10
+GRANULARITY_ZOOM = 0.5  # steps of 1 µm at 20x; at full size this family costs as much as all the others together
 RINGS = 4
 
 _SHAPES = (
@@ -32,19 +39,20 @@ def nucleus_panel(rgb: np.ndarray, labels: np.ndarray, mpp: float) -> pd.DataFra
     """
     if not labels.any():
         return pd.DataFrame(columns=panel_names(), dtype=float)
-    family = bulk.get_core_measurements(sanitize=False)
     stain = haematoxylin(rgb)
-    sizes = family["sizeshape"](labels, stain)
-    shape = {name: sizes[name] for name in _SHAPES} | family["feret"](labels, stain) | family["zernike"](labels, stain)
+    sizes = get_sizeshape(labels, stain)
+    shape = {name: sizes[name] for name in _SHAPES} | get_feret(labels, stain) | get_zernike(labels, stain)
     columns = {f"AreaShape_{name}": values for name, values in shape.items()}
-    columns |= family["intensity"](labels, stain)
+    columns |= get_intensity(labels, stain)
     levels = stretched(stain, labels)
     for step_px in TEXTURE_STEPS_PX:
-        texture = family["texture"](labels, levels, **texture_options(step_px) | {"empty_pair_policy": "nan"})
+        texture = get_texture(labels, levels, **texture_options(step_px) | {"empty_pair_policy": "nan"})
         columns |= {f"Texture_{name}".removesuffix(f"_{GREY_LEVELS + 1}"): values for name, values in texture.items()}
-    columns |= family["radial_distribution"](labels, stain, bin_count=RINGS, include_bin_number=False)
-    columns |= family["granularity"](labels, stain, subsample_size=1, granular_spectrum_length=GRANULARITY_STEPS)
-    columns |= bulk.get_multimask_measurements()["neighbors"](labels, labels)
+    columns |= get_radial_distribution(labels, stain, bin_count=RINGS, include_bin_number=False)
+    columns |= get_granularity(
+        labels, stain, subsample_size=GRANULARITY_ZOOM, granular_spectrum_length=GRANULARITY_STEPS
+    )
+    columns |= measureobjectneighbors(labels, labels)
     places = ("Location_", "ObjectNumber")
     kept = {name: values for name, values in columns.items() if not any(word in name for word in places)}
     table = pd.DataFrame({name: values * _unit(name, mpp) for name, values in kept.items()}, dtype=float)

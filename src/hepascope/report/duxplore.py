@@ -1,0 +1,233 @@
+"""The report's section on what DuXplore's two branches respond to."""
+
+import textwrap
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hepascope.errors import SlideError
+from hepascope.explain.duxplore import MACRO, NuclearFindings, SurvivalExplanation
+from hepascope.explain.occlusion import scored_map, stored_heat
+from hepascope.explain.structure import LEAST_EVENTS, LEAST_PATIENTS
+from hepascope.explain.subjects import Subjects
+from hepascope.report import duxplore_figures as figures
+from hepascope.report.grid import Cell, Grid
+from hepascope.report.heat import heat_limit
+from hepascope.report.section import Section
+from hepascope.report.wording import counted, p_value
+from hepascope.slides.survey import Survey, survey_slide
+from hepascope.stats.comparisons import SIGNIFICANCE
+from hepascope.tissue.classes import COLOURS, PATTERNS
+from hepascope.tissue.pictures import contact_sheet
+from hepascope.validation.findings import EVENTS_PER_COVARIATE
+
+SLIDES_AT_EACH_END = 2
+EXAMPLE_TILES = 6
+FEATURES_LISTED = 12
+
+_MEASURES = {
+    "n_ratio": "N-ratio",
+    "fib_center": "FIB-center",
+    "fib_edge": "FIB-edge",
+    "necrosis_distribution": "Necrosis distribution",
+}
+
+
+def survival_section(explanation: SurvivalExplanation, subjects: Subjects) -> Section:
+    parts = [_structure(explanation, subjects)]
+    if explanation.regions is not None:
+        parts.append(_occlusion(explanation.risks[MACRO], explanation.regions, subjects))
+    if isinstance(explanation.nuclei, NuclearFindings):
+        parts.append(_nuclei(explanation.nuclei, subjects))
+    facts = {"explanation": explanation, "settings": subjects.settings, "slides": [], "nuclei": None}
+    return Section(
+        "duxplore.html",
+        facts | {key: value for part in parts for key, value in part.facts.items()},
+        {key: value for part in parts for key, value in part.tables.items()},
+        {key: value for part in parts for key, value in part.figures.items()},
+        {key: value for part in parts for key, value in part.pictures.items()},
+    )
+
+
+def _occlusion(risk: pd.Series, regions: pd.DataFrame, subjects: Subjects) -> Section:
+    ranked = list(risk.sort_values(ascending=False, kind="stable").index)
+    largest = {}
+    for patient in dict.fromkeys(ranked[:SLIDES_AT_EACH_END] + ranked[-SLIDES_AT_EACH_END:]):
+        case = subjects.cases[patient]
+        largest[patient] = max(zip(case.slides, case.tissue, strict=True), key=lambda pair: pair[1].pool.counts.sum())
+    heats = {slide: stored_heat(subjects, slide) for slide, _ in largest.values()}
+    limit = heat_limit(*heats.values())
+    slides, pictures, legend = [], {}, {}
+    for number, (patient, (slide, tissue)) in enumerate(largest.items(), 1):
+        tissue_map = scored_map(tissue, subjects.settings.duxplore.fine_map)
+        drawn = figures.slide_pictures(heats[slide], tissue_map, _survey(subjects, slide), limit)
+        named = {f"occlusion_{number}_{kind}": picture for kind, picture in drawn.items()}
+        pictures |= named
+        slides.append({"patient": patient, "slide": slide, "risk": risk[patient], "pictures": list(named)})
+        legend |= {
+            name: COLOURS[name] for name in tissue_map.findable if tissue_map.counts[tissue_map.classes.index(name)]
+        }
+    return Section(
+        "",
+        {"slides": slides, "legend": {name: legend[name] for name in COLOURS if name in legend}},
+        {"occlusion_by_tissue": regions.reset_index(names="patient")},
+        {"occlusion_by_tissue": figures.heat_by_region(regions)},
+        pictures,
+    )
+
+
+def _survey(subjects: Subjects, name: str) -> Survey | None:
+    if slide := subjects.open_slide(name):
+        with slide, suppress(SlideError):
+            return survey_slide(slide)
+    return None
+
+
+def _structure(explanation: SurvivalExplanation, subjects: Subjects) -> Section:
+    measures, ratios, correlations = explanation.measures, explanation.hazard_ratios, explanation.correlations
+    titles = {name: _MEASURES.get(name, name.capitalize()) for name in measures}
+    tables = {"tissue_measures": measures.join(explanation.risks.add_prefix("risk_")).reset_index(names="patient")}
+    drawn = {}
+    if ratios is not None:
+        tables["tissue_hazard_ratios"] = ratios
+        if len(estimated := ratios.dropna(subset="hazard_ratio")):
+            drawn["tissue_hazard_ratios"] = figures.forest(estimated, titles)
+    if correlations is not None and len(correlations):
+        tables["tissue_and_risk"] = correlations.reset_index(names="measure")
+    is_few = len(measures) < LEAST_PATIENTS
+    facts = {
+        "is_structure": measures.columns[0] in _MEASURES,
+        "structure": _patient_grid(measures, titles) if is_few else _association_grid(explanation, subjects, titles),
+        "structure_sentence": _structure_sentence(ratios, subjects, titles),
+        "structure_warning": _few_events(ratios),
+        "patterns": [name for name in measures if name in PATTERNS and measures[name].any()],
+    }
+    pictures = {
+        name.replace(" ", "_"): _pattern_tiles(name, measures[name], subjects) for name in list(facts["patterns"])
+    }
+    return Section("", facts, tables, drawn, pictures)
+
+
+def _patient_grid(measures: pd.DataFrame, titles: Mapping[str, str]) -> Grid:
+    rows = [
+        [(str(patient),), *(("–" if np.isnan(value) else f"{value:.3f}",) for value in values)]
+        for patient, values in measures.iterrows()
+    ]
+    return Grid("", ["Patient", *titles.values()], rows)
+
+
+def _association_grid(explanation: SurvivalExplanation, subjects: Subjects, titles: Mapping[str, str]) -> Grid:
+    measures, ratios, correlations = explanation.measures, explanation.hazard_ratios, explanation.correlations
+    columns = {"Median (quartiles)": {name: _spread(measures[name]) for name in measures}}
+    if "label" in subjects.outcomes:
+        for label, own in measures.groupby(subjects.outcomes["label"]):
+            columns[f"In {label}"] = {name: _spread(own[name]) for name in measures}
+    if ratios is not None:
+        for kind, title in (("univariable", "Hazard ratio per SD"), ("multivariable", "Fitted together")):
+            if len(own := ratios[ratios["kind"] == kind]):
+                columns[title] = {row.covariate: _ratio(row) for row in own.itertuples()}
+    if correlations is not None and len(correlations):
+        columns[f"Spearman's ρ with {explanation.risks.columns[0]}"] = {
+            row.Index: (f"{row.rho:+.2f}", f"q = {p_value(row.q)}") for row in correlations.itertuples()
+        }
+    rows = [[(title,), *(cells.get(name, ("–",)) for cells in columns.values())] for name, title in titles.items()]
+    return Grid("", ["", *columns], rows)
+
+
+def _spread(values: pd.Series) -> Cell:
+    if not values.count():
+        return ("–", "no patient has a value")
+    low, median, high = values.quantile([0.25, 0.5, 0.75])
+    missing = [f"missing for {counted(count, 'patient')}"] if (count := int(values.isna().sum())) else []
+    return f"{median:.3f} ({low:.3f} to {high:.3f})", *missing
+
+
+def _ratio(row: Any) -> Cell:
+    if row.note:
+        return ("–", *textwrap.wrap(row.note, 30))
+    return f"{row.hazard_ratio:.2f} ({row.low:.2f} to {row.high:.2f})", f"p = {p_value(row.p)}, q = {p_value(row.q)}"
+
+
+def _structure_sentence(ratios: pd.DataFrame | None, subjects: Subjects, titles: Mapping[str, str]) -> str:
+    if ratios is None:
+        too_few = (
+            f"Hazard ratios take {LEAST_PATIENTS} patients with a value and {LEAST_EVENTS} events, so none is given."
+        )
+        return too_few if "event" in subjects.outcomes else ""
+    alone = ratios[ratios["kind"] == "univariable"]
+    clear = alone[alone["q"] < SIGNIFICANCE]
+    sides = {"worse": clear[clear["hazard_ratio"] > 1], "better": clear[clear["hazard_ratio"] < 1]}
+    claims = [
+        f"{side} outcomes with more {', '.join(rows['covariate'].map(titles))}"
+        for side, rows in sides.items()
+        if len(rows)
+    ]
+    if not claims:
+        return "Taken one at a time, none of these is seen to go with the outcome."
+    return f"Taken one at a time (q < {SIGNIFICANCE}), patients had {'; and '.join(claims)}."
+
+
+def _few_events(ratios: pd.DataFrame | None) -> str:
+    if ratios is None:
+        return ""
+    joint = ratios["kind"] == "multivariable"
+    thin = ratios[ratios["events"] < EVENTS_PER_COVARIATE * np.where(joint, joint.sum(), 1)].dropna(subset="p")
+    return (
+        f"Some of these hazard ratios rest on {counted(thin['events'].min(), 'event')}, fewer than "
+        f"{EVENTS_PER_COVARIATE} for each measure in the model. Expect them to change with more patients."
+        if len(thin)
+        else ""
+    )
+
+
+def _pattern_tiles(name: str, shares: pd.Series, subjects: Subjects) -> np.ndarray:
+    """A tile from each of the patients who have most of a pattern."""
+    tiles = []
+    for patient in shares[shares > 0].nlargest(EXAMPLE_TILES).index:
+        pools = [tissue.pool for tissue in subjects.cases[patient].tissue]
+        found = [(pool, row) for pool in pools for row in np.flatnonzero(pool.labels == pool.classes.index(name))]
+        pool, row = found[len(found) // 2]
+        tiles.append(pool.read([row])[0])
+    return contact_sheet(np.stack(tiles), name.capitalize(), EXAMPLE_TILES)
+
+
+def _nuclei(nuclei: NuclearFindings, subjects: Subjects) -> Section:
+    features = nuclei.features
+    selected = features[features["selected"]]
+    rows = [
+        [
+            (figures.feature_title(str(row.Index)),),
+            ("Higher" if row.effect > 0 else "Lower",),
+            (f"{row.median_low_risk:.3g}",),
+            (f"{row.median_high_risk:.3g}",),
+            (p_value(row.q),),
+        ]
+        for row in selected[:FEATURES_LISTED].itertuples()
+    ]
+    header = ["Feature (summarised over a tile's nuclei)", "In high risk", "Low-risk median", "High-risk median", "q"]
+    fullest = nuclei.tiles.sort_values("nuclei", kind="stable").groupby("patient")[["slide", "pool_row"]].last()
+
+    def examples(patients: pd.Index, title: str) -> np.ndarray:
+        tiles = []
+        for patient, slide, row in fullest.loc[patients[:EXAMPLE_TILES]].itertuples():
+            case = subjects.cases[patient]
+            tiles.append(case.tissue[case.slides.index(slide)].pool.read([row])[0])
+        return contact_sheet(np.stack(tiles), title, EXAMPLE_TILES)
+
+    by_patient = pd.concat([nuclei.is_high.rename("high_risk"), nuclei.values], axis="columns")
+    return Section(
+        "",
+        {"nuclei": nuclei, "selected": len(selected), "features": Grid("", header, rows)},
+        {
+            "nuclear_features": features.reset_index(names="feature"),
+            "nuclear_features_by_patient": by_patient.reset_index(names="patient"),
+        },
+        {"nuclear_features": figures.nuclear_features(nuclei)},
+        {
+            "tiles_high_risk": examples(nuclei.is_high.index[::-1], "Highest risk"),
+            "tiles_low_risk": examples(nuclei.is_high.index, "Lowest risk"),
+        },
+    )
