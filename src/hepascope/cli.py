@@ -45,6 +45,15 @@ DateOrder = Annotated[str | None, _flag("day-first|month-first|year-first", "Whe
 Decimal = Annotated[str | None, _flag("point|comma", "Where numbers such as 1,234 are ambiguous.")]
 Event = Annotated[str | None, _flag("COL[=VALUE]", "The event column, and the value that means the event happened.")]
 Label = Annotated[str | None, _flag("COL", "The column of subtypes.")]
+Endpoint = Annotated[str | None, _flag("NAME", "OS (default), DSS, recurrence, RFS, DFS, DFI, PFS or PFI.")]
+Covariates = Annotated[str | None, _flag("A,B", "Clinical or molecular columns, each as COL or NAME=COL.")]
+Levels = Annotated[
+    list[str] | None, _flag("COL:A=B,C=D", "Read a column's values A and C as B and D. May be repeated.")
+]
+GroupBy = Annotated[str | None, _flag("patient|site", "What a test fold holds out (default patient).")]
+CutOff = Annotated[
+    str | None, _flag("training-median|cohort-median", "The latter adds a descriptive Kaplan-Meier plot.")
+]
 Site = Annotated[str | None, _flag("COL", "The column of hospitals.")]
 Where = Annotated[list[str] | None, _flag("COL=A,B", "Keep only patients with one of these values. May be repeated.")]
 Exclude = Annotated[Path | None, _flag("FILE", "Patient or slide ids to leave out, one on each line.")]
@@ -68,7 +77,7 @@ Bag = Annotated[str | None, _flag("tiles|meso|both-views", "What bag models read
 Folds = Annotated[int | None, _flag("K", "Test folds (default 5).")]
 Repeats = Annotated[int | None, _flag("R", "Repeats of the cross-validation (default 1).")]
 Seed = Annotated[int | None, _flag("N", "Seeds the splits and training (default 0).")]
-Splits = Annotated[Path | None, _flag("FILE", "Folds to use in place of new ones.")]
+Splits = Annotated[str | None, _flag("FILE|monte-carlo", "Folds to use, or random draws, in place of k-fold.")]
 Device = Annotated[str | None, _flag("NAME", "auto (default), cpu, cuda, cuda:N or mps.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier results in --out that would differ.")]
 
@@ -97,7 +106,10 @@ def check(
     patient: Patient = None,
     time: Time = None,
     event: Event = None,
+    endpoint: Endpoint = None,
     label: Label = None,
+    covariates: Covariates = None,
+    levels: Levels = None,
     site: Site = None,
     where: Where = None,
     exclude: Exclude = None,
@@ -118,6 +130,8 @@ def check(
     repeats: Repeats = None,
     seed: Seed = None,
     splits: Splits = None,
+    group_by: GroupBy = None,
+    cut_off: CutOff = None,
     device: Device = None,
     config: Config = None,
 ) -> None:
@@ -179,7 +193,10 @@ def run(
     patient: Patient = None,
     time: Time = None,
     event: Event = None,
+    endpoint: Endpoint = None,
     label: Label = None,
+    covariates: Covariates = None,
+    levels: Levels = None,
     site: Site = None,
     where: Where = None,
     exclude: Exclude = None,
@@ -197,6 +214,8 @@ def run(
     repeats: Repeats = None,
     seed: Seed = None,
     splits: Splits = None,
+    group_by: GroupBy = None,
+    cut_off: CutOff = None,
     device: Device = None,
     config: Config = None,
     overwrite: Overwrite = False,
@@ -211,6 +230,25 @@ def predict(
     slides: Annotated[Path, typer.Argument(metavar="SLIDES", help=_SLIDES_HELP, show_default=False)],
     out: Out,
     models: Models = None,
+    clinical: Clinical = None,
+    patient: Patient = None,
+    time: Time = None,
+    event: Event = None,
+    endpoint: Endpoint = None,
+    label: Label = None,
+    covariates: Covariates = None,
+    levels: Levels = None,
+    site: Site = None,
+    where: Where = None,
+    time_unit: TimeUnit = None,
+    start_date: StartDate = None,
+    end_date: EndDate = None,
+    date_order: DateOrder = None,
+    decimal: Decimal = None,
+    cut_off: CutOff = None,
+    fold_model: Annotated[str, _flag("mean|best", "All fold models (default), or the best on validation.")] = "mean",
+    recalibrate: Annotated[Path | None, _flag("DIR", "Also save the models, recalibrated to this cohort.")] = None,
+    own_ids: Annotated[bool, typer.Option("--own-ids", help="Ids shared with training name other people.")] = False,
     slide_mpp: SlideMpp = None,
     exclude: Exclude = None,
     patient_pattern: Pattern = None,
@@ -219,7 +257,7 @@ def predict(
     device: Device = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Score new patients with a study's primary model, or with --models."""
+    """Score new patients with a study's primary model. With their outcomes, validate every model on them."""
     _finish(hs.predict(**_given(locals())))
 
 

@@ -5,6 +5,10 @@ class InputError(ValueError):
     """What the user gave cannot be used. The command line prints the message and exits with status 2."""
 
 
+class NoOutcomeError(InputError):
+    """A clinical table has no column that is known to hold the outcome."""
+
+
 class SlideError(InputError):
     """One slide could not be read. It is listed as `failed` and the other slides go on."""
 

@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -21,6 +22,20 @@ def _split_names(value: Any) -> Any:
     names = (name.strip().lower() for entry in _as_many(value) for name in str(entry).split(","))
     return tuple(dict.fromkeys(filter(None, names)))
 
+
+def _split_columns(value: Any) -> Any:
+    if not isinstance(value, str | list | tuple):
+        return value
+    names = (name.strip() for name in (re.split("[,，]", value) if isinstance(value, str) else map(str, value)))
+    return tuple(dict.fromkeys(filter(None, names)))
+
+
+def _endpoint(value: Any) -> Any:
+    return ENDPOINT_WORDS.get(value.strip().lower(), value.strip().upper()) if isinstance(value, str) else value
+
+
+ENDPOINT_WORDS = {"overall": "OS", "disease-specific": "DSS", "recurrence": "RFS", "progression": "PFS"}
+MONTE_CARLO = "monte-carlo"
 
 # Absolute, so that a stored study.toml means the same from any working directory.
 Location = Annotated[Path, AfterValidator(lambda path: Path(os.path.abspath(path.expanduser())))]  # noqa: PTH100
@@ -49,7 +64,12 @@ class CohortSettings(Strict):
     date_order: Literal["day-first", "month-first", "year-first"] | None = None
     decimal: Literal["point", "comma"] | None = None
     event: str | None = None
+    endpoint: Annotated[Literal["OS", "DSS", "RFS", "DFS", "DFI", "PFS", "PFI"] | None, BeforeValidator(_endpoint)] = (
+        None
+    )
     label: str | None = None
+    covariates: Annotated[tuple[str, ...], BeforeValidator(_split_columns)] = ()
+    levels: Annotated[tuple[str, ...], BeforeValidator(_as_many)] = ()
     site: str | None = None
     where: Annotated[tuple[str, ...], BeforeValidator(_as_many)] = ()
     exclude: Location | None = None
@@ -63,6 +83,7 @@ class TileSettings(Strict):
     size_px: int = Field(default=224, ge=32, le=2048)
     mpp: float = Field(default=0.5, ge=0.1, le=16)
     min_tissue: float = Field(default=0.25, gt=0, le=1)
+    normalise_stain: bool = False  # by Vahadane's method; ARGUS's views never are
 
     @property
     def size_um(self) -> float:
@@ -126,7 +147,9 @@ class Settings(CohortSettings, ModelSettings):
     folds: int = Field(default=5, ge=2)
     repeats: int = Field(default=1, ge=1)
     seed: int = Field(default=0, ge=0)
-    splits: Location | None = None
+    splits: Annotated[Literal["monte-carlo"] | Location | None, Field(union_mode="left_to_right")] = None
+    group_by: Literal["patient", "site"] = "patient"
+    cut_off: Literal["training-median", "cohort-median"] = "training-median"
     device: str = "auto"
     tiles: TileSettings = TileSettings()
 

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hepascope.cohort.splits import inner_folds, make_splits, read_splits, strata
+from hepascope.cohort.imported_splits import read_splits
+from hepascope.cohort.splits import inner_folds, make_splits, strata
 from hepascope.cohort.table import write_table
 from hepascope.errors import InputError
 

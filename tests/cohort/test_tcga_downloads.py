@@ -3,8 +3,8 @@
 import pandas as pd
 import pytest
 
+from hepascope.cohort.imported_splits import read_splits
 from hepascope.cohort.matching import NOT_DIAGNOSTIC, build_cohort
-from hepascope.cohort.splits import read_splits
 from hepascope.cohort.table import read_table
 from hepascope.errors import InputError
 from hepascope.settings import CohortSettings

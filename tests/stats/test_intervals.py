@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from hepascope.stats.intervals import bootstrap_interval, fold_interval, paired_difference
+from hepascope.stats.intervals import bootstrap_interval, fold_interval, paired_difference, resamples
 
 SCORES = np.random.default_rng(0).normal(0.7, 0.05, 15)
 
@@ -50,21 +50,24 @@ def test_values_that_do_not_fit_the_folds_are_refused():
         paired_difference(SCORES, SCORES[:, None], 5, 3)
 
 
+def test_equal_weights_change_nothing_and_a_fold_without_weight_does_not_count():
+    assert fold_interval(SCORES[:5], 5, 1, weights=[7] * 5) == fold_interval(SCORES[:5], 5, 1)
+    weighted = fold_interval([0.6, 0.8, 0.1], 3, 1, weights=[3, 1, 0])
+    assert weighted.mean == pytest.approx(0.65)
+    assert limits(weighted) == pytest.approx(stats.t.interval(0.95, 1, 0.65, np.sqrt(0.015 * (10 / 16 + 1 / 2))))
+
+
 def test_bootstrap_agrees_with_scipy_and_repeats():
     sample = np.random.default_rng(1).exponential(size=100)
-
-    def mean(patients):
-        return sample[patients].mean()
-
-    found = bootstrap_interval(mean, 100, seed=0, draws=5000)
+    found = bootstrap_interval(sample.mean(), sample[resamples(100, seed=0, draws=5000)].mean(axis=1))
     expected = stats.bootstrap([sample], np.mean, method="percentile", rng=2).confidence_interval
     assert found.mean == sample.mean()
     assert limits(found) == pytest.approx(tuple(expected), abs=0.015)
-    assert found == bootstrap_interval(mean, 100, seed=0, draws=5000)
+    np.testing.assert_array_equal(resamples(100, seed=0), resamples(100, seed=0))
 
 
 def test_bootstrap_leaves_out_undefined_draws_unless_most_are():
-    assert limits(bootstrap_interval(lambda patients: 1 if 0 in patients else np.nan, 20, seed=0)) == (1, 1)
-    mostly_undefined = bootstrap_interval(lambda patients: 1 if {0, 1, 2} <= set(patients) else np.nan, 20, seed=0)
+    assert limits(bootstrap_interval(1, [1, 1, np.nan])) == (1, 1)
+    mostly_undefined = bootstrap_interval(1, [1, np.nan, np.nan])
     assert mostly_undefined.mean == 1
     assert np.isnan(limits(mostly_undefined)).all()

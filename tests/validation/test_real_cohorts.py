@@ -6,9 +6,10 @@ import torch
 
 import hepascope as hs
 from hepascope.cohort.splits import make_splits
-from hepascope.models.cases import Labelled, patient_cases
+from hepascope.models.cases import Case, Labelled, patient_cases
+from hepascope.models.recipes import Recipe
 from hepascope.models.tasks import Survival
-from hepascope.settings import Settings, TrainingSettings
+from hepascope.settings import ModelSettings, Settings
 from hepascope.steps.enrolment import enrol
 from hepascope.steps.inspection import load_bags
 from hepascope.validation.cross_validation import Experiment, cross_validate
@@ -36,15 +37,15 @@ def test_luad_against_lusc(real_data, workbook, tmp_path):
 def test_twenty_shuffles_of_lihc_outcomes_average_chance(real_data, workbook, tmp_path):
     enrolled = enrol(Settings(slides=real_data / "bags" / "lihc", clinical=workbook, task="survival"))
     patient_of, real = enrolled.patient_of_slide(), enrolled.cohort.patients
-    cases = patient_cases(patient_of, load_bags(enrolled.entries)[1])
+    cases = patient_cases(patient_of, {slide: Case((bag,)) for slide, bag in load_bags(enrolled.entries)[1].items()})
     slides = {slide: (patient, cases[patient]) for slide, patient in patient_of.drop_duplicates().items()}
     scores = []
     for seed in range(20):
         shuffled = real.sample(frac=1, random_state=seed).set_axis(real.index)
         patients = Labelled([cases[patient] for patient in real.index], shuffled)
         splits = make_splits(shuffled, 5, 1, seed)
-        experiment = Experiment(Survival(), patients, slides, splits, TrainingSettings(), seed, str(seed))
-        held_out = cross_validate("linear", experiment, tmp_path, torch.device("cpu"), lambda: None)
+        experiment = Experiment(Survival(), patients, slides, splits, ModelSettings(), seed, str(seed))
+        held_out = cross_validate(Recipe(name="linear"), experiment, tmp_path, torch.device("cpu"), lambda: None)
         scores.append(held_out.fold_scores["c_index"].mean())
     print(f"mean C-index of {len(scores)} shuffles: {np.mean(scores):.4f}")
     assert np.mean(scores) == pytest.approx(0.5, abs=0.02)

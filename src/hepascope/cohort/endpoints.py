@@ -17,6 +17,8 @@ _ENDPOINTS = {
     "DFS": "dfs|diseasefree(survival)?|无病生存期?",
     "RFS": "rfs|(recurrence|relapse)(free)?(survival)?|无复发生存期?|复发",
 }
+# Names under which tables keep one kind of endpoint, the nearest first.
+ALIKE = {"RFS": ("RFS", "DFS", "DFI"), "DFS": ("DFS", "DFI", "RFS"), "PFS": ("PFS", "PFI")}
 _UNITS = {"days": "days?|天数?|日", "months": "months?|mos?|个?月数?", "years": "years?|yrs?|年"}
 _DEATH = "(is)?(dead|death|died|deceased)|(是否)?死亡"
 _VITAL_STATUS = "(demographic)?vitalstatus(demographic)?|patientsvitalstatus|fustat"

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
 from hepascope.cohort.clinical import Clinical, failed_conditions, read_clinical
 from hepascope.cohort.columns import listed
+from hepascope.cohort.covariates import read_covariates, with_levels
 from hepascope.cohort.exclusions import read_exclusions
 from hepascope.cohort.ids import find_ids, id_key, lookalikes, one_spelling, parse_barcode, patient_of, slide_name
 from hepascope.cohort.outcomes import read_outcomes, read_sites
@@ -35,6 +36,10 @@ class Cohort:
     """The tables' patients, after --where, who have no slide."""
     notes: list[str]
     warnings: list[str]
+    covariates: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """By patient, also for those who have no outcome."""
+    unlabelled: frozenset[str] = frozenset()
+    """The slides that are left out only because their patient's outcome is not known."""
 
     def without(self, reasons: Mapping[str, str]) -> "Cohort":
         """The cohort less these slides, and less the patients who are left with none."""
@@ -56,8 +61,8 @@ def build_cohort(slides: pd.DataFrame, settings: CohortSettings) -> Cohort:
     stated = _stated_patients(names, given, settings.patient_pattern)
     if settings.clinical:
         return _with_table(names, given, stated, sites, settings)
-    if settings.where:
-        raise InputError("--where chooses rows of a clinical table. Give the table with --clinical.")
+    if settings.where or settings.covariates:
+        raise InputError("--where and --covariates name columns of a clinical table. Give the table with --clinical.")
     patients = {name: stated.get(name, name) for name in names}
     reasons = {name: NO_PATTERN for name in names if settings.patient_pattern and name not in stated}
     excluded, warnings = read_exclusions(patients, [], settings)
@@ -76,6 +81,7 @@ def _with_table(
     names: list[str], given: dict[str, str], stated: dict[str, str], sites: dict[str, str], settings: CohortSettings
 ) -> Cohort:
     table = read_clinical(settings)
+    table = replace(table, rows=with_levels(table.rows, settings))
     listing = _listing_rows(names, table)
     owners = _row_patients(table, names, listing, given, settings.patient_pattern)
     failed = failed_conditions(table.rows, owners, settings.where)
@@ -95,7 +101,13 @@ def _with_table(
             reasons[name] = f"left out by --where {first_failure[patient]}"
 
     rows = table.rows.set_axis(pd.Index(owners, name="patient"))[((failed == "") & ~owners.isin(excluded)).to_numpy()]
-    outcomes = read_outcomes(rows, pd.Index(sorted(set(_used(patients, reasons).values())), name="patient"), settings)
+    matched = pd.Index(sorted(set(_used(patients, reasons).values())), name="patient")
+    outcomes, covariates = read_outcomes(rows, matched, settings), read_covariates(rows, matched, settings)
+    unlabelled = frozenset(
+        name
+        for name, patient in patients.items()
+        if (reasons.get(name) == NO_ROW and not settings.where) or (name not in reasons and patient in outcomes.reasons)
+    )
     reasons = {
         name: outcomes.reasons[patient] for name, patient in patients.items() if patient in outcomes.reasons
     } | reasons
@@ -119,8 +131,10 @@ def _with_table(
         patients=outcomes.patients.assign(site=site.patients["site"]),
         table_patients=owners.nunique(),
         without_slides=tuple(sorted(chosen - set(patients.values()))),
-        notes=table.notes + outcomes.notes + site.notes,
-        warnings=warnings + outcomes.warnings + site.warnings,
+        notes=table.notes + outcomes.notes + covariates.notes + site.notes,
+        warnings=warnings + outcomes.warnings + covariates.warnings + site.warnings,
+        covariates=covariates.patients,
+        unlabelled=unlabelled,
     )
 
 

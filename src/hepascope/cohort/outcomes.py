@@ -7,10 +7,11 @@ import pandas as pd
 from hepascope.cohort import columns
 from hepascope.cohort.clinical import per_patient
 from hepascope.cohort.columns import known_column, known_columns, listed, name_key, named_column
+from hepascope.cohort.hospitals import hospital
 from hepascope.cohort.ids import parse_barcode
 from hepascope.cohort.survival import Outcomes, read_survival
 from hepascope.cohort.values import parse_categories, value_key
-from hepascope.errors import InputError
+from hepascope.errors import NoOutcomeError
 from hepascope.settings import CohortSettings
 
 _LIVER_CANCERS = frozenset({"hcc", "icc", "icca", "cca", "chcccca", "lihc", "chol", "肝细胞癌", "肝内胆管癌"})
@@ -31,7 +32,7 @@ def _read_labels(rows: pd.DataFrame, wanted: pd.Index, settings: CohortSettings)
     if settings.label:
         column = named_column(rows, settings.label, "--label")
     elif not (column := known_column(rows, columns.LABEL + columns.CANCER_TYPE) or ""):
-        raise InputError(
+        raise NoOutcomeError(
             f"No column is known to hold the subtype. Give --label COLUMN. The columns are {listed(rows.columns, 30)}."
         )
     labels = parse_categories(rows[column])
@@ -62,7 +63,7 @@ def read_sites(
     index = pd.Index(sorted(set(patients.values())), name="patient")
     column = named_column(rows, settings.site, "--site") if settings.site else known_column(rows, columns.SITE)
     of_slides = [(patient, given[slide]) for slide, patient in patients.items() if slide in given]
-    of_barcodes = [(patient, barcode.site) for patient in index if (barcode := parse_barcode(patient))]
+    of_barcodes = [(patient, hospital(barcode.site)) for patient in index if (barcode := parse_barcode(patient))]
     sources = {
         repr(column): list(parse_categories(rows[column]).items()) if column else [],
         "the table of slides": of_slides,

@@ -8,10 +8,10 @@ import pandas as pd
 from hepascope.cohort import columns
 from hepascope.cohort.clinical import per_patient, split_condition
 from hepascope.cohort.columns import known_column, known_columns, listed, name_key, named_column
-from hepascope.cohort.endpoints import OVERALL, UNSTATED, event_endpoint, time_endpoint, time_unit
+from hepascope.cohort.endpoints import ALIKE, OVERALL, UNSTATED, event_endpoint, time_endpoint, time_unit
 from hepascope.cohort.ids import parse_barcode
 from hepascope.cohort.values import parse_dates, parse_numbers, present, value_key
-from hepascope.errors import InputError
+from hepascope.errors import InputError, NoOutcomeError
 from hepascope.settings import CohortSettings
 
 MONTHS_PER = {"days": 12 / 365.25, "months": 1.0, "years": 12.0}
@@ -92,7 +92,9 @@ class _Reader:
         if time and (settings.start_date or settings.end_date):
             raise InputError("Give either --time, or --start-date and --end-date, not both.")
         event, values = split_condition(rows, settings.event, "--event") if settings.event else (None, [])
-        event = event or self._event_column(time)
+        if event and settings.endpoint:
+            raise InputError("Give either --endpoint or --event, not both.")
+        event = event or self._event_column(time, self._endpoint())
         events = self._events(event, values)
         if settings.start_date or settings.end_date:
             return self._from_dates(event, events)
@@ -109,8 +111,17 @@ class _Reader:
             f"--start-date COLUMN and --end-date COLUMN. The columns are {listed(rows.columns, 30)}."
         )
 
-    def _event_column(self, time: str | None) -> str:
-        endpoint = (time_endpoint(time) or _endpoint_of_event(time) or UNSTATED) if time else OVERALL
+    def _endpoint(self) -> str:
+        """The one asked for, under the name that this table has for it."""
+        asked = self.settings.endpoint or OVERALL
+        held = {named[0] for column in self.rows.columns if (named := event_endpoint(column))}
+        return next((name for name in ALIKE.get(asked, ()) if name in held), asked)
+
+    def _event_column(self, time: str | None, asked: str) -> str:
+        stated = time and (time_endpoint(time) or _endpoint_of_event(time))
+        if stated and self.settings.endpoint and stated not in ALIKE.get(asked, (asked,)):
+            raise InputError(f"--time {time!r} is a time of {stated}, but --endpoint asks for {asked}. Give only one.")
+        endpoint = (stated or UNSTATED) if time and not self.settings.endpoint else asked
         if time and endpoint == UNSTATED and time_endpoint(time) is None:
             endpoints = {UNSTATED}  # an unknown time must not be paired with overall survival's event
         else:
@@ -128,8 +139,9 @@ class _Reader:
         if len(best) == 1:
             return best[0]
         problem = f"{listed(best)} could each be" if best else "No column is known to be"
-        raise InputError(
-            f"{problem} the event{f' that goes with {time!r}' if time else ''}. Give --event COLUMN=VALUE, with the "
+        wanted = f" that goes with {time!r}" if time else f" of {asked}" if self.settings.endpoint else ""
+        raise (InputError if best or wanted or any(timed) or UNSTATED in timed else NoOutcomeError)(
+            f"{problem} the event{wanted}. Give --event COLUMN=VALUE, with the "
             f"value that means the event happened. The columns are {listed(self.rows.columns, 30)}."
         )
 

@@ -64,6 +64,10 @@ def parse_categories(cells: pd.Series) -> pd.Series:
     return cells.map({text: spellings[value_key(text)] for text in counts}).astype(object)
 
 
+def is_number(text: str) -> bool:
+    return bool(_number_readings(text))
+
+
 def parse_numbers(cells: pd.Series, *, thousands: bool, decimal: str | None = None) -> pd.Series:
     """The cells that hold a value, as floats.
 

@@ -3,15 +3,21 @@
 import json
 from pathlib import Path
 
+import pandas as pd
+
+from hepascope.cohort.ids import id_key
 from hepascope.errors import InputError
 from hepascope.features.catalogue import Encoder
 from hepascope.features.space import FeatureSpace
 from hepascope.models.recipes import Recipe
 from hepascope.settings import BagSource, ModelSettings, Strict, TaskName, TileSettings
 from hepascope.store.atomic import write_text
+from hepascope.store.fingerprint import fingerprint
 from hepascope.store.study import FORMAT, check_format
 
 CARD = "model.json"
+FAMILIARITY = "familiarity.safetensors"
+OUTCOME_KEYS = ("endpoint", "time", "event", "label")
 
 
 class ModelCard(Strict):
@@ -31,7 +37,11 @@ class ModelCard(Strict):
     tiles: TileSettings
     patients: int
     training_slides: tuple[str, ...]  # content hashes, which name nobody
+    training_patients: tuple[str, ...]  # digests of their ids
+    covariates: dict[str, tuple[float, float] | tuple[str, ...]]  # each one's range, or else its levels
+    outcome: dict[str, str]  # the flags that chose it
     simulated: bool
+    recalibrated_on: int = 0  # patients of another cohort, to whom the scales were fitted anew
 
     @property
     def recipe(self) -> Recipe:
@@ -42,7 +52,19 @@ class ModelCard(Strict):
 
     def files(self, folder: Path) -> list[Path]:
         folds = [folder / f"{stem}{suffix}" for stem in self.folds for suffix in (".safetensors", ".json")]
-        return [*folds, folder / CARD]
+        return [*folds, folder / FAMILIARITY, folder / CARD]
+
+
+def patient_digest(patient: str) -> str:
+    return fingerprint("patient", id_key(patient))
+
+
+def covariate_ranges(covariates: pd.DataFrame) -> dict[str, tuple[float, float] | tuple[str, ...]]:
+    known = {str(name): values.dropna() for name, values in covariates.items()}
+    return {
+        name: (values.min(), values.max()) if values.dtype == float and len(values) else tuple(sorted(set(values)))
+        for name, values in known.items()
+    }
 
 
 def read_card(folder: Path) -> ModelCard:

@@ -1,16 +1,24 @@
 """A task supplies the loss and gives scores their meaning, so that every model serves both tasks."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 import torch
+from scipy.optimize import minimize
 from scipy.special import softmax
 from torch.nn import functional
 
 from hepascope.settings import Strict, TaskName
+from hepascope.stats.classification import auc
 from hepascope.stats.curves import breslow_hazard
+from hepascope.stats.survival import HORIZON_QUANTILE, c_index
+
+SURVIVAL_YEARS = (1, 3, 5)
+# Per SD of the scores. Scores without signal are flattened to almost nothing, but never turned upside down.
+SLOPE_BOUNDS = (0.01, 10.0)
 
 
 def cox_loss(risk: torch.Tensor, time: torch.Tensor, event: torch.Tensor) -> torch.Tensor:
@@ -30,9 +38,12 @@ class RiskScale(Strict):
 
     median: float
     deviation: float
+    log_hazard_per_risk: float
     hazard_months: list[float]
     cumulative_hazard: list[float]
+    horizon_months: float
     follow_up_months: float
+    validation_score: float  # the C-index of the scores that it was fitted on
 
     def table(self, scores: np.ndarray) -> pd.DataFrame:
         """Risk is in standard deviations from the training median, so above zero is the high-risk group."""
@@ -41,16 +52,31 @@ class RiskScale(Strict):
     def survival(self, risk: np.ndarray, months: np.ndarray) -> np.ndarray:
         """(patients, months) probabilities of being free of the event."""
         baseline = np.r_[0, self.cumulative_hazard][np.searchsorted(self.hazard_months, months, side="right")]
-        return np.exp(-np.outer(np.exp(np.clip(risk * self.deviation, -30, 30)), baseline))
+        return np.exp(-np.outer(np.exp(np.clip(risk * self.log_hazard_per_risk, -30, 30)), baseline))
+
+    def explained(self, table: pd.DataFrame) -> pd.DataFrame:
+        """With survival by year, of which nothing is known beyond the longest follow-up in training."""
+        months = 12.0 * np.array(SURVIVAL_YEARS)
+        survival = np.where(months <= self.follow_up_months, self.survival(table["risk"].to_numpy(), months), np.nan)
+        return table.assign(**{f"survival_{years}y": survival[:, i] for i, years in enumerate(SURVIVAL_YEARS)})
 
 
 class ClassScale(Strict):
-    """From logits to class probabilities."""
+    """From logits to class probabilities, calibrated on a fold's training patients."""
 
     classes: tuple[str, ...]
+    slope: float
+    intercepts: list[float]
+    shares: list[float]  # of each class among those patients
+    validation_score: float  # the AUC of the scores that it was fitted on
 
     def table(self, scores: np.ndarray) -> pd.DataFrame:
-        return pd.DataFrame(softmax(scores, axis=1), columns=[f"p_{name}" for name in self.classes])
+        probability = softmax(self.slope * scores + self.intercepts, axis=1)
+        return pd.DataFrame(probability, columns=[f"p_{name}" for name in self.classes])
+
+    def explained(self, table: pd.DataFrame) -> pd.DataFrame:
+        """With the call: the class whose probability most exceeds its share, so that a rare class is called too."""
+        return table.assign(predicted=np.array(self.classes)[(table.to_numpy() / self.shares).argmax(axis=1)])
 
 
 @dataclass(frozen=True)
@@ -68,15 +94,19 @@ class Survival:
         return cox_loss(scores[:, 0], targets[:, 0], targets[:, 1])
 
     def fit_scale(self, scores: np.ndarray, outcomes: pd.DataFrame) -> RiskScale:
-        time, risk = outcomes["time_months"].to_numpy(), scores[:, 0]
-        median = float(np.median(risk))
-        hazard = breslow_hazard(time, outcomes["event"].to_numpy(), risk - median)
+        time, median, deviation = outcomes["time_months"].to_numpy(), np.median(scores), scores.std() or 1.0
+        risk, targets = (scores - median) / deviation, self.targets(outcomes)
+        (slope,) = minimum(lambda slope: self.loss(torch.from_numpy(risk) * slope, targets), [SLOPE_BOUNDS])
+        hazard = breslow_hazard(time, outcomes["event"].to_numpy(), slope * risk[:, 0])
         return RiskScale(
             median=median,
-            deviation=float(risk.std()) or 1.0,
+            deviation=deviation,
+            log_hazard_per_risk=slope,
             hazard_months=hazard.times.tolist(),
             cumulative_hazard=hazard.values.tolist(),
+            horizon_months=np.quantile(time, HORIZON_QUANTILE),
             follow_up_months=time.max(),
+            validation_score=np.nan_to_num(c_index(time, outcomes["event"], risk[:, 0])),
         )
 
 
@@ -102,7 +132,26 @@ class Subtype:
         return (functional.cross_entropy(scores, targets[:, 0].long(), reduction="none") * targets[:, 1]).mean()
 
     def fit_scale(self, scores: np.ndarray, outcomes: pd.DataFrame) -> ClassScale:
-        return ClassScale(classes=self.classes)
+        codes, centre = self.codes(outcomes), scores.mean(axis=0)
+        sizes = np.bincount(codes, minlength=self.outputs)
+        deviation = (scores - centre - (scores - centre).mean(axis=1, keepdims=True)).std() or 1.0
+        standard = torch.from_numpy((scores - centre) / deviation)
+        # As in Platt's scaling, n patients of a class vouch for no more than (n + 1) / (n + 2).
+        doubt = 1 / (sizes[codes, None] + 2)
+        wanted = torch.from_numpy(np.where(np.eye(self.outputs)[codes], 1 - doubt, doubt / (self.outputs - 1)))
+        fitted = minimum(
+            lambda values: functional.cross_entropy(standard * values[0] + values[1:], wanted),
+            [SLOPE_BOUNDS, *[(-30.0, 30.0)] * self.outputs],
+        )
+        slope = fitted[0] / deviation
+        intercepts, shares = fitted[1:] - slope * centre, wanted.mean(dim=0)
+        return ClassScale(
+            classes=self.classes,
+            slope=slope,
+            intercepts=intercepts.tolist(),
+            shares=shares.tolist(),
+            validation_score=np.nan_to_num(auc(codes, softmax(scores, axis=1))),
+        )
 
 
 Task = Survival | Subtype
@@ -110,3 +159,14 @@ Task = Survival | Subtype
 
 def make_task(name: TaskName, classes: tuple[str, ...]) -> Task:
     return Survival() if name == "survival" else Subtype(classes)
+
+
+def minimum(loss: Callable[[torch.Tensor], torch.Tensor], bounds: list[tuple[float, float]]) -> np.ndarray:
+    """The few bounded values at which `loss` is least."""
+
+    def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
+        tensor = torch.tensor(values, requires_grad=True)
+        value = loss(tensor)
+        return value.item(), torch.autograd.grad(value, tensor)[0].numpy()
+
+    return minimize(objective, np.ones(len(bounds)), jac=True, bounds=bounds).x

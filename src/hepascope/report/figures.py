@@ -32,7 +32,7 @@ def model_scores(estimates: Mapping[str, Estimate], title: str) -> Figure:
     return figure
 
 
-def kaplan_meier(patients: pd.DataFrame, outcome: str) -> Figure:
+def kaplan_meier(patients: pd.DataFrame, outcome: str, is_descriptive: bool = True) -> Figure:
     """`patients` has `time_months`, `event` and `risk`, whose zero is the training cut-off."""
     figure = Figure((COLUMN_INCHES, 3.2))
     axes, counts = figure.subplots(2, sharex=True, height_ratios=(6, 1))
@@ -53,7 +53,7 @@ def kaplan_meier(patients: pd.DataFrame, outcome: str) -> Figure:
         axes.plot(censored, curve(censored), "|", color=shade, ms=3.5, mew=0.6)
         for tick, count in zip(ticks, curves.at_risk(time[chosen], ticks), strict=True):
             counts.text(tick, row, str(count), color=shade, ha="center", va="center", fontsize=7.5)
-    test = f"Log-rank p = {p_value(curves.log_rank(time, event, high).p)} (descriptive)"
+    test = f"Log-rank p = {p_value(curves.log_rank(time, event, high).p)}{' (descriptive)' * is_descriptive}"
     axes.legend(loc="lower left", bbox_to_anchor=(0, 0.98), ncols=2, borderaxespad=0.2, columnspacing=1.2)
     axes.set(
         xlabel="Months", ylabel=outcome, ylim=(0, 1.02), xlim=(-0.04 * time.max(), 1.02 * time.max()), xticks=ticks
@@ -78,8 +78,8 @@ def roc_curves(classes: Sequence[str], label: np.ndarray, probability: np.ndarra
     for code in shown:
         curve = classification.roc_curve(label == code, probability[:, code])
         lines += axes.plot(curve.false_positive_rate, curve.true_positive_rate, color=colour(code), clip_on=False)
-    rest = _short(classes[0]) if len(classes) == 2 else "the rest"
-    axes.legend(lines, [f" {_short(classes[code])} against {rest}" for code in shown], loc="lower right")
+    rest = short(classes[0]) if len(classes) == 2 else "the rest"
+    axes.legend(lines, [f" {short(classes[code])} against {rest}" for code in shown], loc="lower right")
     axes.set(xlabel="1 − specificity", ylabel="Sensitivity", xlim=(-0.01, 1), ylim=(0, 1.01), aspect="equal")
     return figure
 
@@ -93,7 +93,7 @@ def confusion(classes: Sequence[str], counts: np.ndarray) -> Figure:
         share = shares[row, column]
         text = f"{count}\n{share:.0%}" if len(classes) <= 5 else str(count)
         axes.text(column, row, text, ha="center", va="center", color="white" if share > 0.55 else INK)
-    names = [_short(name) for name in classes]
+    names = [short(name) for name in classes]
     axes.set_xticks(range(len(classes)), names, rotation=90 if sum(map(len, names)) > 36 else 0)
     axes.set_yticks(range(len(classes)), names)
     axes.set(xlabel="Predicted", ylabel="True", aspect="equal", ylim=(len(classes) - 0.5, -0.5))
@@ -123,5 +123,5 @@ def slide_quality(slides: pd.DataFrame) -> Figure:
     return figure
 
 
-def _short(name: str) -> str:
+def short(name: str) -> str:
     return textwrap.fill(name, LABEL_CHARACTERS, max_lines=3, placeholder="…")

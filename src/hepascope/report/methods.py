@@ -5,6 +5,7 @@ from importlib.metadata import version
 from hepascope.models.catalogue import MODELS
 from hepascope.report.summary import StudySummary
 from hepascope.report.wording import cohort_sentence, counted, event_noun
+from hepascope.settings import MONTE_CARLO
 
 
 def methods_paragraph(summary: StudySummary) -> str:
@@ -12,7 +13,10 @@ def methods_paragraph(summary: StudySummary) -> str:
     slides = counted(used, "simulated slide" if summary.card.simulated else "slide")
     cohort = cohort_sentence(summary.cohort.patients, summary.settings)
     opening = f"We analysed {slides} with Hepascope {version('hepascope')} ({cohort})."
-    return " ".join([opening, _features(summary), _models(summary), _validation(summary), _statistics(summary)])
+    validation = _external(summary) if summary.is_external else _validation(summary)
+    return " ".join(
+        [opening, _features(summary), *summary.components, _models(summary), validation, _statistics(summary)]
+    )
 
 
 def _features(summary: StudySummary) -> str:
@@ -21,6 +25,11 @@ def _features(summary: StudySummary) -> str:
     if card.encoder is None:
         return f"Tile features ({card.space.width} values each) came from {card.space.origin}. {pooling}"
     source = f" ({card.encoder.hub_id}, frozen)" if card.encoder.hub_id else ""
+    if card.bag != "tiles":
+        return (
+            "Tissue was found by Otsu's method and cut into windows of 562 µm, whose views were encoded by "
+            f"{card.encoder.name}{source}. The windows of all of a patient's slides were taken together."
+        )
     return (
         f"Tissue was found by Otsu's method and cut into tiles of {tiles.size_px} pixels at {tiles.mpp:g} µm per pixel "
         f"with at least {tiles.min_tissue:.0%} tissue; inked, blurred and folded tiles were left out. Each tile was "
@@ -34,40 +43,50 @@ def _models(summary: StudySummary) -> str:
     return " ".join(described + [f"The model {name} is {MODELS[name].method}." for name in others])
 
 
+def _external(summary: StudySummary) -> str:
+    return (
+        f"The models were trained on {summary.card.patients:,} other patients, and applied with frozen weights, "
+        "calibration and cut-offs. Intervals are 95% percentile intervals from resampling patients, the same "
+        "resamples for every model."
+    )
+
+
 def _validation(summary: StudySummary) -> str:
     settings = summary.settings
     scores = summary.findings.models[summary.findings.primary].fold_scores
     folds, repeats = scores["fold"].nunique(), scores["repeat"].nunique()
     stratum = event_noun(settings) if settings.task == "survival" else "class"
-    splits = (
-        f"Patients were assigned to {counted(folds, 'test fold')} by an imported split"
-        if settings.splits
-        else f"Patients were split into {folds} folds, stratified by {stratum}"
-    )
+    if settings.splits == MONTE_CARLO:
+        splits = f"One in {settings.folds} patients was drawn for testing, stratified by {stratum}"
+    elif settings.splits:
+        splits = f"Patients were assigned to {counted(folds, 'test fold')} by an imported split"
+    elif summary.findings.protocol == "sites":
+        splits = f"Whole sites were dealt into {folds} folds, which were weighted by their comparable pairs"
+    else:
+        splits = f"Patients were split into {folds} folds, stratified by {stratum}"
     repeated = f", {repeats} times over" if repeats > 1 else ""
     return (
         f"{splits}{repeated} (seed {settings.seed}). Each training fold was split again into "
         f"{settings.training.inner_folds} parts; one model was fitted with each part for validation, which chose "
         "its penalty or epoch, and their scores were averaged. No test patient informed scaling, fitting, stopping "
-        "or a cut-off, and each was scored once per repeat."
+        "or a cut-off, and each was scored once per repeat. Scores are means over test folds, with 95% t-intervals "
+        "widened for the overlap between training sets (Nadeau and Bengio, 2003)."
     )
 
 
 def _statistics(summary: StudySummary) -> str:
-    intervals = (
-        "Scores are means over test folds, with 95% t-intervals widened for the overlap between training sets "
-        "(Nadeau and Bengio, 2003)."
-    )
     if summary.settings.task == "subtype":
         return (
-            "Models minimised cross-entropy with classes weighted equally. AUC (one class against the rest), F1 and "
-            f"precision are macro averages over classes, and a patient's class is the most probable one. {intervals}"
+            "Models minimised cross-entropy with classes weighted equally, and their probabilities were calibrated on "
+            "validation scores. AUC (one class against the rest), F1 and precision are macro averages over classes, "
+            "and a patient's class is the one whose probability most exceeds its share in training."
         )
     horizon = summary.findings.estimates[summary.findings.primary]["horizon_months"].mean
+    tests = " Log-rank tests and hazard ratios use one held-out score per patient and are descriptive."
     return (
-        "Models maximised Cox's partial likelihood with Breslow's ties. The baseline hazard and the cut-off between "
-        "risk groups (the median) came from the validation scores of the training fold. We report Harrell's C-index "
-        "and, weighted by the inverse probability of censoring, the time-dependent AUC, the integrated Brier score and "
-        f"the mean absolute error of restricted survival time, the last two up to {horizon:.0f} months on average. "
-        f"{intervals} Log-rank tests and hazard ratios use one held-out score per patient and are descriptive."
+        "Models maximised Cox's partial likelihood with Breslow's ties. The calibration slope, the baseline hazard and "
+        "the cut-off between risk groups (the median) came from the validation scores of the training fold. We report "
+        "Harrell's C-index and, weighted by the inverse probability of censoring, the time-dependent AUC, the "
+        "integrated Brier score and the mean absolute error of restricted survival time, the last two up to "
+        f"{horizon:.0f} months on average.{'' if summary.is_external else tests}"
     )

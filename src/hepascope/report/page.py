@@ -10,13 +10,13 @@ import jinja2
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from hepascope.cohort.table import write_table
 from hepascope.report import figures, tables, wording
 from hepascope.report.methods import methods_paragraph
 from hepascope.report.section import Section
-from hepascope.report.style import rendered
+from hepascope.report.style import COLOURS, rendered
 from hepascope.report.summary import StudySummary
 from hepascope.store.atomic import replacing, write_text
 from hepascope.validation.scores import metric
@@ -35,7 +35,11 @@ def write_report(summary: StudySummary, sections: Sequence[Section], root: Path)
         write_table(table.assign(simulated=True) if summary.card.simulated else table, written[-1])
     drawn = _figures(summary) | {name: figure for section in sections for name, figure in section.figures.items()}
     pictures = {name: rendered(figure, summary.card.simulated) for name, figure in drawn.items()}
-    photos = {name: {".jpg": _jpeg(rgb)} for section in sections for name, rgb in section.pictures.items()}
+    photos = {
+        name: {".jpg": _jpeg(rgb, summary.card.simulated)}
+        for section in sections
+        for name, rgb in section.pictures.items()
+    }
     for name, formats in (pictures | photos).items():
         for suffix, content in formats.items():
             written.append(root / "figures" / f"{name}{suffix}")
@@ -86,8 +90,8 @@ def _figures(summary: StudySummary) -> dict[str, Figure]:
         "slide_quality": figures.slide_quality(summary.slides[summary.slides["status"] == "ok"]),
     }
     if findings.task.name == "survival":
-        outcome = "Survival" if wording.event_noun(summary.settings) == "death" else "Free of the event"
-        return shared | {"kaplan_meier": figures.kaplan_meier(findings.per_patient, outcome)}
+        outcome = wording.outcome_title(summary.settings)
+        return shared | {"kaplan_meier": figures.kaplan_meier(findings.per_patient, outcome, not summary.is_external)}
     return shared | {
         "roc": figures.roc_curves(findings.task.classes, *findings.labels_and_probabilities),
         "confusion": figures.confusion(findings.task.classes, tables.confusion_table(findings).to_numpy()),
@@ -107,9 +111,17 @@ def _worst_overlays(summary: StudySummary) -> list[tuple[str, float, str]]:
     return shown
 
 
-def _jpeg(rgb: np.ndarray) -> bytes:
-    jpeg = io.BytesIO()
-    Image.fromarray(rgb).save(jpeg, "JPEG", quality=88, subsampling=0)
+def _jpeg(rgb: np.ndarray, simulated: bool) -> bytes:
+    jpeg, picture = io.BytesIO(), Image.fromarray(rgb)
+    if simulated:
+        mark = {
+            "fill": COLOURS[1],
+            "font_size": max(11, picture.width // 55),
+            "stroke_width": 2,
+            "stroke_fill": "white",
+        }
+        ImageDraw.Draw(picture).text((picture.width - 4, 3), "Simulated", anchor="ra", **mark)  # type: ignore[arg-type]
+    picture.save(jpeg, "JPEG", quality=88, subsampling=0)
     return jpeg.getvalue()
 
 

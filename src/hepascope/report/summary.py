@@ -9,7 +9,9 @@ import pandas as pd
 
 from hepascope.cohort.matching import Cohort
 from hepascope.models.card import ModelCard
+from hepascope.models.catalogue import MODELS
 from hepascope.settings import Settings
+from hepascope.validation.external import EXTERNAL
 from hepascope.validation.findings import Findings
 
 ODD_TILES, ODD_TILE_RATIO = 150_000, 20  # a whole glass slide holds about 100,000 tiles of the default size
@@ -25,6 +27,14 @@ class StudySummary:
     findings: Findings
     left_out: Mapping[str, str]  # a table's models that the input could not feed, and what each lacked
     components: Sequence[str]  # which tissue the models saw, and what stood in for the papers' components
+
+    @property
+    def is_external(self) -> bool:
+        return self.findings.protocol == EXTERNAL
+
+    @property
+    def has_several_slides(self) -> bool:
+        return bool(self.slides.loc[self.slides["status"] == "ok", "patient"].duplicated().any())
 
     @property
     def warnings(self) -> list[str]:
@@ -48,11 +58,31 @@ class StudySummary:
     @property
     def encoder_note(self) -> str:
         """Stands under every table of scores."""
+        of_a_paper = any(MODELS[name].needs & {"tissue", "views"} for name in self.findings.models)
+        size = {
+            "compact": "Networks: compact, not the papers' sizes.",
+            "paper": "Networks: the papers' sizes and schedules.",
+        }
+        return " ".join(
+            [
+                self._encoder,
+                *[size[self.card.settings.preset]] * (of_a_paper or self.card.settings.preset == "paper"),
+                *self.components,
+            ]
+        )
+
+    @property
+    def _encoder(self) -> str:
         encoder = self.card.encoder
         if encoder is None:
             return f"Features: {self.card.space.origin}; whether it was pretrained on TCGA is not known."
         pretraining = {"yes": "pretrained on TCGA", "no": "not pretrained on TCGA", "unknown": "pretraining not known"}
-        return f"Encoder: {encoder.name}, {pretraining[encoder.pretrained_on_tcga]}."
+        bags = {
+            "tiles": "",
+            "meso": " Bag models read the meso view of ARGUS's windows.",
+            "both-views": " Bag models read both views of ARGUS's windows.",
+        }
+        return f"Encoder: {encoder.name}, {pretraining[encoder.pretrained_on_tcga]}.{bags[self.card.bag]}"
 
     def as_json(self) -> dict[str, Any]:
         patients = self.cohort.patients
@@ -61,5 +91,11 @@ class StudySummary:
             if "event" in patients
             else {"classes": patients["label"].value_counts().sort_index().to_dict()}
         )
-        context = {"simulated": self.card.simulated, "features": self.encoder_note, "warnings": self.warnings}
+        context = {
+            "simulated": self.card.simulated,
+            "preset": self.card.settings.preset,
+            "left_out": self.left_out,
+            "features": self.encoder_note,
+            "warnings": self.warnings,
+        }
         return {"patients": len(patients), **outcomes, **context, **self.findings.as_json()}

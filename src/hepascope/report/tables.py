@@ -3,7 +3,6 @@
 import pandas as pd
 
 from hepascope.report.summary import StudySummary
-from hepascope.stats.classification import confusion_matrix
 from hepascope.validation.findings import Findings
 
 NAMED_REASONS = 6
@@ -19,13 +18,15 @@ def metrics_table(summary: StudySummary) -> pd.DataFrame:
 
 
 def fold_table(findings: Findings) -> pd.DataFrame:
-    return pd.concat([held_out.fold_scores for held_out in findings.models.values()], ignore_index=True)
+    results = [*findings.models.values(), *findings.other_protocol.values()]
+    return pd.concat([held_out.fold_scores for held_out in results], ignore_index=True)
 
 
 def confusion_table(findings: Findings) -> pd.DataFrame:
     """Rows are true classes and columns predicted ones."""
     classes = list(findings.task.classes)
-    return pd.DataFrame(confusion_matrix(*findings.labels_and_probabilities), index=classes, columns=classes)
+    counts = pd.crosstab(findings.per_patient["label"], findings.per_patient["predicted"])
+    return counts.reindex(index=classes, columns=classes, fill_value=0).rename_axis(index=None, columns=None)
 
 
 def cohort_flow(summary: StudySummary) -> pd.DataFrame:

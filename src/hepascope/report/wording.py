@@ -43,8 +43,14 @@ def p_value(p: float) -> str:
 
 
 def event_noun(settings: CohortSettings) -> str:
+    if settings.endpoint:
+        return "death" if settings.endpoint in ("OS", "DSS") else "event"
     is_death = _DEATH.search(settings.event or "event") and not _NOT_DEATH.search(f"{settings.event} {settings.time}")
     return "death" if is_death else "event"
+
+
+def outcome_title(settings: CohortSettings) -> str:
+    return "Survival" if event_noun(settings) == "death" else "Free of the event"
 
 
 def follow_up_months(patients: pd.DataFrame) -> float | None:
@@ -68,16 +74,21 @@ def finding(summary: "StudySummary") -> list[str]:
     survival = findings.task.name == "survival"
     estimate = findings.estimates[findings.primary].get(findings.headline)
     if estimate is None:
-        return ["No test fold could be scored, so this study has no result."]
+        return ["No test patients could be compared, for lack of events or of a class, so there is no result."]
     slides = "simulated slides" if summary.card.simulated else "slides"
     outcome = "survival" if event_noun(summary.settings) == "death" else "time to the event"
     claim = f"predict {outcome}" if survival else f"tell {_listed(findings.task.classes)} apart"
+    slides = {"clinical": "covariates", "ensemble+clinical": f"{slides} and covariates", "site-only": "sites"}.get(
+        findings.primary, slides
+    )
+    unseen = "At sites" if findings.protocol == "sites" else "On patients"
+    cohort = "second cohort" if summary.is_external else "cohort"
     if estimate.low > CHANCE:
-        verdict = f"In this cohort, the {slides} {claim} better than chance."
+        verdict = f"In this {cohort}, the {slides} {claim} better than chance."
     elif math.isnan(estimate.low):
-        verdict = f"One test fold cannot say whether the {slides} {claim}."
+        verdict = f"So few test patients or folds cannot say whether the {slides} {claim}."
     else:
-        verdict = f"This cohort does not show that the {slides} {claim}."
+        verdict = f"This {cohort} does not show that the {slides} {claim}."
     if survival:
         meaning = f"It put {estimate.mean:.0%} of comparable pairs of patients in the right order; a coin gets 50%."
     else:
@@ -88,10 +99,25 @@ def finding(summary: "StudySummary") -> list[str]:
         )
     return [
         verdict,
-        f"On patients it had not seen, the primary model ({findings.primary}) reached "
+        f"{unseen} it had not seen, the primary model ({findings.primary}) reached "
         f"{'a C-index' if survival else 'an AUC'} of {estimate.mean:.3f} (95% interval: {interval(estimate, 3)}).",
         meaning,
     ]
+
+
+def verdicts(summary: "StudySummary") -> list[str]:
+    """The answers to a reviewer's first two questions, where the study can give them."""
+    findings = summary.findings
+    found = [findings.site_check.verdict] if findings.site_check else []
+    gain = findings.comparisons.get(("ensemble+clinical", "clinical"))
+    if gain and not math.isnan(gain.mean):
+        answer = "Slides add to" if gain.low > 0 else "This cohort does not show that slides add to"
+        title = "C-index" if findings.task.name == "survival" else "AUC"
+        found.append(
+            f"{answer} what the covariates say: adding the slides changes the {title} by {gain.mean:+.3f} "
+            f"({interval(gain, 3)})."
+        )
+    return found
 
 
 def _listed(names: tuple[str, ...]) -> str:

@@ -30,13 +30,19 @@ def roc_curve(is_class: ArrayLike, score: ArrayLike) -> RocCurve:
     return RocCurve(rate(rank[~is_class]), rate(rank[is_class]))
 
 
-def auc(label: ArrayLike, probability: ArrayLike) -> float:
-    """The area under each class's ROC curve against the rest, averaged over classes."""
+def auc(label: ArrayLike, probability: ArrayLike, within: ArrayLike | None = None) -> float:
+    """The area under each class's ROC curve against the rest, averaged over classes.
+
+    With a group for each patient in `within`, only pairs of one group count.
+    """
     label, probability = _checked(label, probability)
-    if not len(label):
-        return np.nan
-    curves = [roc_curve(label == index, score) for index, score in enumerate(probability.T)]
-    return float(np.mean([np.trapezoid(curve.true_positive_rate, curve.false_positive_rate) for curve in curves]))
+    groups = np.zeros(len(label)) if within is None else finite("within", within, len(label))
+    areas = []
+    for index, score in enumerate(probability.T):
+        pairs = groups[label == index, None] == groups[label != index]
+        order = np.sign(score[label == index, None] - score[label != index])
+        areas.append(ratio(np.sum(order + 1, where=pairs) / 2, pairs.sum()))
+    return float(np.mean(areas))
 
 
 def confusion_matrix(label: ArrayLike, probability: ArrayLike) -> Ints:

@@ -1,7 +1,6 @@
 """95% intervals: over cross-validation folds for a development cohort, over patients for an external one."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,40 +21,52 @@ class Estimate:
 
 
 def fold_interval(
-    values: ArrayLike, folds: int, repeats: int, bounds: tuple[float, float] = (-math.inf, math.inf)
+    values: ArrayLike,
+    folds: int,
+    repeats: int,
+    bounds: tuple[float, float] = (-math.inf, math.inf),
+    weights: ArrayLike | None = None,
 ) -> Estimate:
     """mean ± t(k-1) · SD · √(1/(k·r) + 1/(k-1)) over k folds and r repeats, clipped to `bounds`.
 
     The last term is the size of a test fold relative to its training set, and pays for the overlap between
     training sets. So a NaN fold lowers the count k·r and the degrees of freedom, but leaves that term alone.
+    With `weights`, mean and SD are weighted, and k·r becomes the number of equal folds that they are worth (Kish).
     """
     values = np.asarray(values, dtype=np.float64)
     if values.ndim != 1 or len(values) > folds * repeats:
         raise ValueError(f"values has shape {values.shape}, expected ({folds * repeats},): one per fold and repeat")
-    scored = values[~np.isnan(values)]
-    mean = float(scored.mean()) if len(scored) else math.nan
+    weights = np.ones_like(values) if weights is None else np.asarray(weights, dtype=np.float64)
+    counts = ~np.isnan(values) & (weights > 0)
+    scored, shares = values[counts], weights[counts] / weights[counts].sum()
+    mean = float(np.average(scored, weights=weights[counts])) if len(scored) else math.nan
     freedom = math.ceil(len(scored) / repeats) - 1
     margin = math.nan
     if freedom >= 1:
-        margin = stdtrit(freedom, 0.975) * scored.std(ddof=1) * math.sqrt(1 / len(scored) + 1 / (folds - 1))
+        variance = shares @ (scored - mean) ** 2 * len(scored) / (len(scored) - 1)
+        margin = stdtrit(freedom, 0.975) * math.sqrt(variance * (shares @ shares + 1 / (folds - 1)))
     low, high = np.clip([mean - margin, mean + margin], *bounds).tolist()
     return Estimate(mean, low, high, tuple(values.tolist()))
 
 
-def paired_difference(a: ArrayLike, b: ArrayLike, folds: int, repeats: int) -> Estimate:
+def paired_difference(
+    a: ArrayLike, b: ArrayLike, folds: int, repeats: int, weights: ArrayLike | None = None
+) -> Estimate:
     """The interval of a - b, for two models scored on the same folds in the same order."""
     if np.shape(a) != np.shape(b):
         raise ValueError(f"a has shape {np.shape(a)} and b has shape {np.shape(b)}, expected the same folds")
-    return fold_interval(np.subtract(a, b), folds, repeats)
+    return fold_interval(np.subtract(a, b), folds, repeats, weights=weights)
 
 
-def bootstrap_interval(statistic: Callable[[Ints], float], patients: int, seed: int, draws: int = 1000) -> Estimate:
-    """`statistic` of all patients, with percentile limits from resampling them. It is given patient indices.
+def resamples(patients: int, seed: int, draws: int = 500) -> Ints:
+    """(draws, patients) row numbers. Models scored on the same ones can be compared draw by draw."""
+    return np.random.default_rng(seed).integers(patients, size=(draws, patients))
 
-    Draws in which it is NaN are left out; if most are, so are the limits.
-    """
-    rng = np.random.default_rng(seed)
-    resampled = np.array([statistic(rng.integers(patients, size=patients)) for _ in range(draws)], dtype=np.float64)
+
+def bootstrap_interval(value: float, resampled: ArrayLike) -> Estimate:
+    """A statistic with percentile limits from its values in resamples. If most of those are NaN, so are the limits."""
+    resampled = np.asarray(resampled, dtype=np.float64)
     defined = resampled[~np.isnan(resampled)]
-    low, high = np.quantile(defined, [0.025, 0.975]).tolist() if len(defined) > draws / 2 else (math.nan, math.nan)
-    return Estimate(float(statistic(np.arange(patients))), low, high)
+    enough = len(defined) > len(resampled) / 2
+    low, high = np.quantile(defined, [0.025, 0.975]).tolist() if enough else (math.nan, math.nan)
+    return Estimate(float(value), low, high)

@@ -10,11 +10,15 @@ CENSORING_FLOOR = 0.05  # so that no patient counts for more than twenty
 HORIZON_QUANTILE = 0.8
 
 
-def c_index(time: ArrayLike, event: ArrayLike, risk: ArrayLike) -> float:
-    """Harrell's C: the share of comparable pairs in which the earlier death has the higher risk. Ties count half."""
+def c_index(time: ArrayLike, event: ArrayLike, risk: ArrayLike, within: ArrayLike | None = None) -> float:
+    """Harrell's C: the share of comparable pairs in which the earlier death has the higher risk. Ties count half.
+
+    With a group for each patient in `within`, only pairs of one group count.
+    """
     time, event = outcomes(time, event)
     risk = finite("risk", risk, len(time))
-    pairs = _comparable(time, event)
+    groups = np.zeros_like(risk) if within is None else finite("within", within, len(time))
+    pairs = _comparable(time, event) & (groups[event, None] == groups)
     higher = np.count_nonzero(pairs & (risk[event, None] > risk))
     tied = np.count_nonzero(pairs & (risk[event, None] == risk))
     return ratio(higher + tied / 2, np.count_nonzero(pairs))

@@ -1,13 +1,15 @@
 """Deciding who is in a study, and saying so."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import pandas as pd
 
 from hepascope.cohort.matching import Cohort, build_cohort
 from hepascope.errors import InputError
+from hepascope.models.cases import Case
 from hepascope.report.wording import cohort_sentence, counted
 from hepascope.runtime.progress import say
 from hepascope.settings import Settings
@@ -48,20 +50,34 @@ class Enrolment:
     def patient_of_slide(self) -> pd.Series:
         return self.cohort.slides.set_index("slide")["patient"][[entry.slide for entry in usable(self.entries)]]
 
+    def overlays(self) -> dict[str, Path]:
+        return {entry.slide: entry.files["overlay"] for entry in usable(self.entries) if "overlay" in entry.files}
+
+    def cases(self, slides: Mapping[str, Case]) -> dict[str, Case]:
+        """The slides' cases, with what the clinical table says of their patients."""
+        patient_of = self.patient_of_slide()
+        known = self.cohort.covariates.reindex(patient_of.unique()).astype(object)
+        covariates, sites = known.where(known.notna(), None).to_dict("index"), self.cohort.patients["site"].dropna()
+        return {
+            str(slide): replace(slides[str(slide)], covariates=covariates[patient], site=sites.get(patient))
+            for slide, patient in patient_of.items()
+        }
+
     def require_a_slide(self) -> None:
         if not usable(self.entries):
             raise InputError("\n".join(["No slide can be used.", *_left_out(self.entries)]))
 
 
-def enrol(settings: Settings, out: Study | None = None) -> Enrolment:
+def enrol(settings: Settings, out: Study | None = None, *, keep_unlabelled: bool = False) -> Enrolment:
     """Match the sources to patients, and open those that the cohort wants."""
-    if bool(settings.clinical) != bool(settings.task):
+    if bool(settings.clinical) != bool(settings.task) and not keep_unlabelled:
         raise InputError("--clinical TABLE and --task survival|subtype go together. Give both.")
     sources = find_sources(settings)
     known = pd.DataFrame([entry.model_dump(include={"slide", "patient", "site"}) for entry in sources.entries])
     cohort = build_cohort(known, settings)
+    kept = cohort.unlabelled if keep_unlabelled else frozenset()
     entries = [
-        entry.with_(status="skipped", reason=reason) if reason else entry
+        entry.with_(status="skipped", reason=reason) if reason and entry.slide not in kept else entry
         for entry, reason in zip(sources.entries, cohort.slides["reason"], strict=True)
     ]
     matched = Enrolment(replace(sources, entries=entries), cohort)

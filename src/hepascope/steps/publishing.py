@@ -1,16 +1,21 @@
 """Writing a study's results, and saying what they are."""
 
 import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from pydantic_core import to_json
 
 from hepascope.cohort.table import write_table
 from hepascope.explain.subjects import Subjects
+from hepascope.report.checks import check_sections
+from hepascope.report.comparison import comparison_sections, comparison_text
 from hepascope.report.page import write_report
 from hepascope.report.style import house_style
 from hepascope.report.summary import StudySummary
-from hepascope.report.wording import finding
+from hepascope.report.wording import finding, verdicts
 from hepascope.runtime.progress import say
 from hepascope.steps.explanations import explain
 from hepascope.steps.results import RunResult
@@ -19,7 +24,7 @@ from hepascope.store.study import Study
 
 
 def publish(study: Study, summary: StudySummary, subjects: Subjects) -> RunResult:
-    models = summary.findings.models.values()
+    models = [*summary.findings.models.values(), *summary.findings.other_protocol.values()]
     predictions = pd.concat([model.predictions for model in models], ignore_index=True)
     tables = {
         "predictions.csv": predictions,
@@ -27,16 +32,27 @@ def publish(study: Study, summary: StudySummary, subjects: Subjects) -> RunResul
     }
     for name, table in tables.items():
         write_table(table, study.root / name)
+    metrics = write_findings(study, summary, subjects, [study.root / name for name in tables])
+    return RunResult(summary.slides, study.root, predictions, metrics)
+
+
+def write_findings(
+    study: Study, summary: StudySummary, subjects: Subjects, other_results: Sequence[Path] = ()
+) -> dict[str, Any]:
+    """metrics.json, which is returned too, and the report."""
     metrics = to_json(summary.as_json(), indent=1, inf_nan_mode="null").decode()
     write_text(study.root / "metrics.json", metrics)
     with house_style():
-        report_files = write_report(summary, explain(subjects), study.root)
-    study.list_results([*report_files, *(study.root / name for name in (*tables, "metrics.json"))])
+        sections = [*comparison_sections(summary), *check_sections(summary), *explain(subjects)]
+        report_files = write_report(summary, sections, study.root)
+    study.list_results([*report_files, *other_results, study.root / "metrics.json"])
 
-    say()
+    for line in [*comparison_text(summary), ""]:
+        say(line)
     say(" ".join(finding(summary)))
+    for line in verdicts(summary):
+        say(line)
     for warning in summary.warnings:
         say(f"Warning: {warning}")
-    result = RunResult(summary.slides, study.root, predictions, json.loads(metrics))
-    say(f"Report: {result.report}")
-    return result
+    say(f"Report: {study.root / 'report.html'}")
+    return json.loads(metrics)

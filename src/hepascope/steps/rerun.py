@@ -66,7 +66,7 @@ def with_finished_models(study: Study, settings: Settings) -> Settings:
     # Parts finish first, so a stopped run may have finished them and not yet its primary model.
     wanted = {*finished, *expanded(settings.models)}
     earlier = [name for name in study.manifest().get("models", ()) if wanted & set(expanded([name]))]
-    models = tuple(dict.fromkeys([*earlier, *settings.models, *finished]))
+    models = tuple(dict.fromkeys([*earlier, *settings.models]))
     if (primary := expanded(models)[0]) != expanded(settings.models)[0]:
         say(f"The primary model stays {primary}, which was chosen before any result was seen.")
     bag = settings.bag or next(card.bag for card in stored_cards(study.root).values())

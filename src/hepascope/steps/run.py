@@ -1,6 +1,9 @@
 """`hepascope run`: from slides and a clinical table to cross-validated models and a report."""
 
+from pathlib import Path
 from typing import Any
+
+import pandas as pd
 
 from hepascope.cohort.table import write_table
 from hepascope.errors import InputError
@@ -12,15 +15,17 @@ from hepascope.steps.enrolment import announce, announce_losses, enrol
 from hepascope.steps.explanations import held_out_subjects
 from hepascope.steps.extraction import with_earlier_measures
 from hepascope.steps.inputs import gather_inputs
-from hepascope.steps.planning import check_plan, choose_models, plan_splits, with_models
+from hepascope.steps.planning import check_plan, check_splits, choose_models, plan_splits, with_models
 from hepascope.steps.publishing import publish
 from hepascope.steps.rerun import analysis_fingerprints, outdated_inputs, refuse_replacing, with_finished_models
 from hepascope.steps.results import RunResult
 from hepascope.steps.setup import Location, settle, settle_encoder, write_settings
-from hepascope.steps.sources import store_sources, usable
+from hepascope.steps.sources import store_sources
 from hepascope.steps.tile_extractor import TileExtractor
-from hepascope.steps.training import build_experiment, shared_card, train_models
+from hepascope.steps.training import build_experiment, check_sites, shared_card, train_models
 from hepascope.store.study import Study
+from hepascope.validation.confounding import batch_warnings
+from hepascope.validation.findings import Findings
 
 
 def run(
@@ -85,19 +90,25 @@ def run(
             study.clear_analysis()
         write_settings(study, "study", settings, encoder)
         write_table(final.table(), study.root / "slides.csv")
-        if not (settings.splits and settings.splits.resolve() == study.root / "splits.csv"):
-            write_table(splits, study.root / "splits.csv")
+        other_splits = check_splits(final.cohort, splits, settings)
+        if not (isinstance(settings.splits, Path) and settings.splits.resolve() == study.root / "splits.csv"):
+            write_table(pd.concat([splits, other_splits]), study.root / "splits.csv")
 
         card = shared_card(final, experiment, settings, encoder=encoder, plan=plan, analysis=analysis)
-        findings = train_models(chosen.recipes, experiment, card, inputs.readers, study, device)
+        findings = Findings(
+            experiment.task,
+            final.cohort.patients,
+            train_models(chosen.recipes, experiment, card, inputs.readers, study, device),
+            covariates=final.cohort.covariates,
+            other_protocol=check_sites(chosen.recipes, experiment, other_splits, study, device),
+            feature_warnings=batch_warnings(experiment.patients),
+        )
         subjects = held_out_subjects(chosen.recipes, experiment, findings, final, settings, study, device)
         summary = StudySummary(
             settings,
             final.cohort,
             final.table(),
-            overlays={
-                entry.slide: entry.files["overlay"] for entry in usable(inputs.entries) if "overlay" in entry.files
-            },
+            overlays=final.overlays(),
             card=card,
             findings=findings,
             left_out=chosen.left_out,

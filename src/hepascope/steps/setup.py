@@ -8,7 +8,7 @@ from hepascope.errors import InputError
 from hepascope.features.catalogue import Encoder
 from hepascope.features.encoders import named_folder, pin_encoder
 from hepascope.runtime.progress import say
-from hepascope.settings import Settings, resolve_settings
+from hepascope.settings import MONTE_CARLO, Settings, resolve_settings
 from hepascope.store.study import Study, read_toml, settings_keys
 
 Location = str | Path
@@ -82,7 +82,7 @@ def _config_keys(path: Path) -> dict[str, Any]:
     def anchored(value: Any) -> Any:
         if isinstance(value, list):
             return [anchored(item) for item in value]
-        return path.parent / Path(value).expanduser() if isinstance(value, str) else value
+        return path.parent / Path(value).expanduser() if isinstance(value, str) and value != MONTE_CARLO else value
 
     keys = settings_keys(read_toml(path))
     return keys | {key: anchored(keys[key]) for key in PATH_KEYS if key in keys}

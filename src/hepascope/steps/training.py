@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 import torch
 
-from hepascope.models.card import ModelCard
+from hepascope.models.card import OUTCOME_KEYS, ModelCard, covariate_ranges, patient_digest
 from hepascope.models.cases import Labelled, patient_cases
+from hepascope.models.familiarity import Familiarity
 from hepascope.models.recipes import Recipe
 from hepascope.models.tasks import make_task
 from hepascope.runtime.progress import progress
@@ -18,8 +20,8 @@ from hepascope.steps.inputs import Inputs, Readers
 from hepascope.steps.sources import usable
 from hepascope.store.fingerprint import fingerprint
 from hepascope.store.study import Study
-from hepascope.validation.cross_validation import Experiment, cross_validate, fold_stem
-from hepascope.validation.findings import Findings
+from hepascope.validation.confounding import SITE_ONLY
+from hepascope.validation.cross_validation import Experiment, HeldOut, cross_validate
 
 
 def build_experiment(
@@ -27,17 +29,21 @@ def build_experiment(
 ) -> Experiment:
     assert settings.task
     patients, patient_of = enrolled.cohort.patients, enrolled.patient_of_slide()
-    cases = patient_cases(patient_of, inputs.slides)
+    slides, covariates = enrolled.cases(inputs.slides), enrolled.cohort.covariates.reindex(patients.index)
+    cases = patient_cases(patient_of, slides)
     classes = tuple(sorted(set(patients["label"]))) if settings.task == "subtype" else ()
     return Experiment(
         task=make_task(settings.task, classes),
         patients=Labelled([cases[patient] for patient in patients.index], patients),
-        slides={str(slide): (patient, inputs.slides[str(slide)]) for slide, patient in patient_of.items()},
+        slides={str(slide): (patient, slides[str(slide)]) for slide, patient in patient_of.items()},
         splits=splits,
         settings=settings.for_models,
         seed=settings.seed,
         fingerprint=fingerprint(analysis),
-        inputs=inputs.readers.fingerprints,
+        inputs={
+            **inputs.readers.fingerprints,
+            "covariates": fingerprint(covariates.sort_index(axis=1).to_csv(lineterminator="\n")),
+        },
     )
 
 
@@ -51,13 +57,16 @@ def shared_card(enrolled: Enrolment, experiment: Experiment, settings: Settings,
         inputs={},
         task=experiment.task.name,
         classes=experiment.task.classes,
-        folds=tuple(fold_stem(*fold) for fold in experiment.test_folds),
+        folds=tuple(experiment.fold_stem(*fold) for fold in experiment.test_folds),
         settings=experiment.settings,
         bag=settings.bag or "tiles",
         space=spaces.most_common(1)[0][0],
         tiles=settings.tiles,
         patients=len(experiment.patients),
         training_slides=tuple(sorted(entry.identity for entry in usable(enrolled.entries))),
+        training_patients=tuple(sorted(map(patient_digest, experiment.patients.outcomes.index))),
+        covariates=covariate_ranges(enrolled.cohort.covariates.reindex(experiment.patients.outcomes.index)),
+        outcome={key: value for key in OUTCOME_KEYS if (value := getattr(settings, key))},
         simulated=any(entry.simulated for entry in usable(enrolled.entries)),
     )
 
@@ -69,13 +78,32 @@ def train_models(
     readers: Readers,
     study: Study,
     device: torch.device,
-) -> Findings:
-    held_out = {}
+) -> dict[str, HeldOut]:
+    held_out, familiarity = {}, Familiarity.fit(experiment.patients.cases)
     # Parts go first, so that each bar tells of one model's work.
     for recipe in sorted(recipes, key=lambda recipe: len(list(recipe.with_parts()))):
-        with progress(f"Cross-validating {recipe.name}", len(shared.folds)) as advance:
-            held_out[recipe.name] = cross_validate(recipe, experiment, study.models, device, lambda: advance(1))
-        readers.save(study.model(recipe.name), recipe.needs(experiment.settings))
+        held_out[recipe.name] = _cross_validate(recipe, experiment, study, device)
+        folder, needs = study.model(recipe.name), recipe.needs(experiment.settings)
+        readers.save(folder, needs)
+        familiarity.save(folder)
         own = {"name": recipe.name, "parts": recipe.parts, "inputs": experiment.inputs_of(recipe)}
-        shared.model_copy(update=own).write(study.model(recipe.name))
-    return Findings(experiment.task, experiment.patients.outcomes, {each.name: held_out[each.name] for each in recipes})
+        shared.model_copy(update=own).write(folder)
+    return {recipe.name: held_out[recipe.name] for recipe in recipes}
+
+
+def check_sites(
+    recipes: Sequence[Recipe], experiment: Experiment, splits: pd.DataFrame, study: Study, device: torch.device
+) -> dict[str, HeldOut]:
+    """The quick models again, on the splits of the other protocol."""
+    if splits.empty:
+        return {}
+    other = replace(experiment, splits=splits, fingerprint=fingerprint(experiment.fingerprint, splits.values.tolist()))
+    # The site alone can say nothing about a site that it has not seen.
+    quick = [each for each in recipes if (other.protocol != "sites" if each.name == SITE_ONLY else each.is_quick)]
+    return {recipe.name: _cross_validate(recipe, other, study, device) for recipe in quick}
+
+
+def _cross_validate(recipe: Recipe, experiment: Experiment, study: Study, device: torch.device) -> HeldOut:
+    title = f"Cross-validating {recipe.name}{', sites held out' * (experiment.protocol == 'sites')}"
+    with progress(title, len(experiment.test_folds)) as advance:
+        return cross_validate(recipe, experiment, study.models, device, lambda: advance(1))

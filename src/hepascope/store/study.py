@@ -19,7 +19,7 @@ from hepascope.store.atomic import write_text
 FORMAT = 1
 MANIFEST = "study.toml"
 # Keys of the manifest that record facts; all others are settings.
-RECORDED_KEYS = ("format", "version", "kind", "trained_on", "pinned_encoder")
+RECORDED_KEYS = ("format", "version", "kind", "trained_on", "validated_on", "pinned_encoder")
 SOURCES = "sources.json"
 RESULT_LIST = "results.json"
 OWN_NAMES = (
@@ -153,7 +153,7 @@ class Study:
     def clear_analysis(self) -> None:
         """Remove models and results. What was extracted from slides stays, and so do the user's own files."""
         self.list_results(())
-        for pattern in ("model.json", "*fold-*.json", "*fold-*.safetensors"):
+        for pattern in ("model.json", "*fold-*.json", "*fold-*.safetensors", "familiarity.safetensors"):
             for path in self.root.glob(f"models/*/{pattern}"):
                 path.unlink()
         for folder in self.root.glob("models/*/"):

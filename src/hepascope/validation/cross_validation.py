@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +13,11 @@ from hepascope.models.cases import Case, Labelled
 from hepascope.models.catalogue import MODELS, Need
 from hepascope.models.fold import Builder, FoldModel, read_record
 from hepascope.models.recipes import Recipe
-from hepascope.models.tasks import Task
+from hepascope.models.tasks import ClassScale, RiskScale, Task
 from hepascope.settings import ModelSettings
+from hepascope.stats.survival import horizon
 from hepascope.store.fingerprint import fingerprint
-from hepascope.validation.scores import FOLD_KEYS, score_fold
+from hepascope.validation import scores
 
 
 @dataclass(frozen=True)
@@ -25,11 +27,24 @@ class Experiment:
     task: Task
     patients: Labelled
     slides: Mapping[str, tuple[str, Case]]  # slide id to its patient and its case
-    splits: pd.DataFrame
+    splits: pd.DataFrame  # of one protocol
     settings: ModelSettings
     seed: int
     fingerprint: str  # of all the above
     inputs: Mapping[Need, str] = field(default_factory=dict)  # fingerprints of what only some models read
+
+    @property
+    def protocol(self) -> str:
+        return self.splits["protocol"].iloc[0]
+
+    @property
+    def test_folds(self) -> list[tuple[int, int]]:
+        """(repeat, fold) pairs. A negative fold holds patients who are only ever trained on."""
+        tested = self.splits.loc[self.splits["fold"] >= 0, ["repeat", "fold"]]
+        return sorted({(int(repeat), int(fold)) for repeat, fold in tested.to_numpy()})
+
+    def fold_stem(self, repeat: int, fold: int) -> str:
+        return f"{'sites-' * (self.protocol == 'sites')}fold-{repeat}-{fold}"
 
     def inputs_of(self, recipe: Recipe) -> dict[str, str]:
         return {need: value for need, value in self.inputs.items() if need in recipe.needs(self.settings)}
@@ -44,12 +59,6 @@ class Experiment:
         tested = fold_of.loc[self.patients.outcomes.index].to_numpy() == fold
         return self.patients.where(~tested), self.patients.where(tested)
 
-    @property
-    def test_folds(self) -> list[tuple[int, int]]:
-        """(repeat, fold) pairs. A negative fold holds patients who are only ever trained on."""
-        tested = self.splits.loc[self.splits["fold"] >= 0, ["repeat", "fold"]]
-        return sorted({(int(repeat), int(fold)) for repeat, fold in tested.to_numpy()})
-
 
 @dataclass(frozen=True)
 class HeldOut:
@@ -61,30 +70,37 @@ class HeldOut:
 
     @property
     def per_patient(self) -> pd.DataFrame:
-        """Repeats are averaged, not counted twice."""
-        return self.predictions.drop(columns=FOLD_KEYS).groupby("patient").mean()
-
-
-def fold_stem(repeat: int, fold: int) -> str:
-    return f"fold-{repeat}-{fold}"
+        """Repeats are averaged, not counted twice. The call is the commonest one, or of those the earliest."""
+        groups = self.predictions.drop(columns=scores.FOLD_KEYS).groupby("patient")
+        means = groups.mean(numeric_only=True)
+        if "predicted" in self.predictions:
+            means["predicted"] = groups["predicted"].agg(lambda calls: max(calls, key=list(calls).count))
+        return means
 
 
 def cross_validate(
     recipe: Recipe, experiment: Experiment, models: Path, device: torch.device, on_fold: Callable[[], None]
 ) -> HeldOut:
     """Train the folds that the folder `models` does not hold yet, and score them all."""
-    name, predictions, slide_predictions, scores = recipe.name, [], [], []
+    predictions, slide_predictions, fold_scores = [], [], []
     for repeat, fold in experiment.test_folds:
         train, test = experiment.divided(repeat, fold)
         model = fold_model(recipe, experiment, repeat, fold, models, device)
-        keys = {"model": name, "protocol": experiment.splits["protocol"].iloc[0], "repeat": repeat, "fold": fold}
-        table = model.predict(test.cases)
+        keys = {"model": recipe.name, "protocol": experiment.protocol, "repeat": repeat, "fold": fold}
+        table = model.scale.explained(model.predict(test.cases))
         predictions.append(pd.DataFrame({"patient": test.outcomes.index, **keys}).join(table))
         slide_predictions.append(_predict_slides(model, experiment, table.set_axis(test.outcomes.index), keys))
-        scores.append(keys | score_fold(model.scale, table, train.outcomes, test.outcomes))
+        design = {
+            "tested_share": len(test) / len(experiment.patients),
+            # Sites make folds of very unequal size, of which a small one must not count like a large one.
+            "weight": scores.comparable_pairs(test.outcomes) if experiment.protocol == "sites" else 1,
+        }
+        fold_scores.append(keys | design | _score(model.scale, table, slide_predictions[-1], train, test))
         on_fold()
     return HeldOut(
-        pd.concat(predictions, ignore_index=True), pd.concat(slide_predictions, ignore_index=True), pd.DataFrame(scores)
+        pd.concat(predictions, ignore_index=True),
+        pd.concat(slide_predictions, ignore_index=True),
+        pd.DataFrame(fold_scores),
     )
 
 
@@ -93,7 +109,7 @@ def fold_model(
 ) -> FoldModel:
     """The stored model of a fold, trained first if need be. A part is trained once, however many are built on it."""
     builder = Builder(recipe, experiment.task, experiment.settings, device)
-    stem = models / recipe.name / fold_stem(repeat, fold)
+    stem = models / recipe.name / experiment.fold_stem(repeat, fold)
     wanted = fingerprint(experiment.model_fingerprint(recipe), repeat, fold)
     if (stored := read_record(stem)) and stored.fingerprint == wanted:
         return FoldModel.load(builder, stem)
@@ -112,5 +128,24 @@ def _predict_slides(
     # A patient's only slide has been scored already.
     table = by_patient.loc[slides["patient"]].reset_index(drop=True)
     if (several := slides["patient"].duplicated(keep=False)).any():
-        table.loc[several] = model.predict([experiment.slides[slide][1] for slide in slides["slide"][several]]).values
+        own = model.scale.explained(model.predict([experiment.slides[slide][1] for slide in slides["slide"][several]]))
+        table.loc[several] = own.set_axis(table.index[several])
     return slides.join(table)
+
+
+def _score(
+    scale: RiskScale | ClassScale, table: pd.DataFrame, by_slide: pd.DataFrame, train: Labelled, test: Labelled
+) -> dict[str, float]:
+    everyone = np.arange(len(test))
+    if isinstance(scale, RiskScale):
+        risk, months = table["risk"].to_numpy(), horizon([scale.horizon_months], test.outcomes["time_months"])
+        return scores.survival_scorer(risk, partial(scale.survival, risk), months, test.outcomes, train.outcomes)(
+            everyone
+        )
+    commonest = int(np.argmax(scale.shares))
+    per_slide = scores.subtype_scorer(scale.classes, by_slide, test.outcomes.loc[by_slide["patient"]], commonest)
+    of_slides = per_slide(np.arange(len(by_slide)))
+    return {
+        **scores.subtype_scorer(scale.classes, table, test.outcomes, commonest)(everyone),
+        **{f"{scores.SLIDE_PREFIX}{name}": of_slides[name] for name in scores.PER_SLIDE},
+    }

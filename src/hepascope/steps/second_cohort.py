@@ -1,0 +1,132 @@
+"""Reading another hospital's table in a stored model's terms, and making sure that its patients are new."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import pandas as pd
+
+from hepascope.cohort.clinical import read_clinical
+from hepascope.cohort.columns import known_column, listed, name_key
+from hepascope.cohort.endpoints import OVERALL, event_endpoint
+from hepascope.cohort.values import value_key
+from hepascope.errors import InputError, NoOutcomeError
+from hepascope.models.card import OUTCOME_KEYS, ModelCard, patient_digest
+from hepascope.settings import Settings
+from hepascope.steps.enrolment import Enrolment, enrol
+from hepascope.steps.inspection import refuse_copies
+from hepascope.steps.sources import usable
+from hepascope.store.study import Study
+
+ODD_RANGES = 2  # a median this many training ranges outside the range is in another unit
+
+
+def enrol_new(settings: Settings, card: ModelCard, target: Study) -> tuple[Settings, Enrolment]:
+    """`card.covariates` are those that must be read. The settings come back with a task if there are outcomes."""
+    if not settings.clinical:
+        if card.covariates:
+            raise InputError(f"This model needs {listed(card.covariates)} for each patient. Give --clinical TABLE.")
+        return settings, enrol(settings, target)
+    rows = read_clinical(settings).rows
+    chosen = {"task": card.task, "covariates": _covariate_flags(settings, card, rows)}
+    settings = settings.model_copy(update=chosen | _outcome_flags(settings, card, rows))
+    try:
+        enrolled = enrol(settings, target, keep_unlabelled=True)
+    except NoOutcomeError:
+        if not card.covariates:
+            raise
+        settings = settings.model_copy(update={"task": None})  # new patients, of whom only covariates are known
+        enrolled = enrol(settings, target, keep_unlabelled=True)
+    cohort = enrolled.cohort
+    patients = cohort.patients
+    if "label" in patients:
+        patients = patients.assign(label=_as_levels(patients["label"], card.classes, settings.label or "COLUMN"))
+    columns = {name: column or name for name, _, column in (entry.partition("=") for entry in settings.covariates)}
+    conformed = {
+        name: _conformed(cohort.covariates[name], known, columns[name]) for name, known in card.covariates.items()
+    }
+    cohort = replace(cohort, patients=patients, covariates=cohort.covariates.assign(**conformed))
+    return settings, replace(enrolled, cohort=cohort)
+
+
+def seen_in_training(enrolled: Enrolment, card: ModelCard, own_ids: bool) -> pd.DataFrame:
+    """By slide: whether the `slide` itself trained the model, and whether a `patient` of that id did."""
+    slides, patients = set(card.training_slides), set() if own_ids else set(card.training_patients)
+    return pd.DataFrame(
+        {
+            "slide": {entry.slide: entry.identity in slides for entry in usable(enrolled.entries)},
+            "patient": enrolled.patient_of_slide().map(lambda patient: patient_digest(patient) in patients),
+        }
+    )
+
+
+def refuse_seen(enrolled: Enrolment, card: ModelCard, own_ids: bool) -> None:
+    refuse_copies(enrolled.entries)
+    seen = seen_in_training(enrolled, card, own_ids)
+    if len(slides := seen.index[seen["slide"]]):
+        raise InputError(
+            f"The slides {listed(slides)} trained this model, so they cannot validate it. List them in a file for "
+            "--exclude."
+        )
+    if seen["patient"].any():
+        raise InputError(
+            f"The patients {listed(enrolled.patient_of_slide()[seen['patient']])} trained this model, so they cannot "
+            "validate it. List them in a file for --exclude; or, if they are other people with the same ids, give "
+            "--own-ids."
+        )
+
+
+def _covariate_flags(settings: Settings, card: ModelCard, rows: pd.DataFrame) -> tuple[str, ...]:
+    """The model's covariates by their own names, each from the column that the user points to."""
+    given = {name_key(entry.partition("=")[0]): entry for entry in settings.covariates}
+    flags = []
+    for name in card.covariates:
+        column = given.pop(name_key(name), name).rpartition("=")[2]
+        if column == name and not known_column(rows, [name_key(name)]):
+            raise InputError(
+                f"The model was trained with the covariate {name!r}, which the table lacks. Say which column holds "
+                f"it with --covariates '{name}=COLUMN', or choose --models that need no covariates. The columns are "
+                f"{listed(rows.columns, 30)}."
+            )
+        flags.append(f"{name}={column}")
+    return (*flags, *given.values())
+
+
+def _outcome_flags(settings: Settings, card: ModelCard, rows: pd.DataFrame) -> dict[str, str]:
+    """Unless told otherwise, the columns that training used; or, in a table without them, the same endpoint."""
+    if any(getattr(settings, key) for key in (*OUTCOME_KEYS, "start_date", "end_date")):
+        return {}
+    names = [value.partition("=")[0] for key, value in card.outcome.items() if key != "endpoint"]
+    if all(known_column(rows, [name_key(name)]) for name in names):
+        return card.outcome
+    endpoint = card.outcome.get("endpoint") or next((named[0] for name in names if (named := event_endpoint(name))), "")
+    return {"endpoint": endpoint} if endpoint not in ("", OVERALL) else {}
+
+
+def _conformed(values: pd.Series, known: Sequence[float] | Sequence[str], column: str) -> pd.Series:
+    if values.isna().all() or not known:
+        return values
+    if isinstance(known[0], str):
+        spelt = values.map(lambda value: value if isinstance(value, str) else f"{value:g}", na_action="ignore")
+        return _as_levels(spelt, list(map(str, known)), column)
+    low, high = map(float, known)
+    if values.dtype != float:
+        raise InputError(
+            f"Column {column!r} holds {listed(values.dropna())}, where the model knows numbers from {low:g} to "
+            f"{high:g}. Translate them with --levels '{column}:{values.dropna().iloc[0]}=NUMBER,...'."
+        )
+    if not low - ODD_RANGES * (high - low) <= values.median() <= high + ODD_RANGES * (high - low):
+        raise InputError(
+            f"Column {column!r} is typically {values.median():g}, where the model knows {low:g} to {high:g}. Convert "
+            "it to the unit of training."
+        )
+    return values
+
+
+def _as_levels(values: pd.Series, levels: Sequence[str], column: str) -> pd.Series:
+    spelling = {value_key(level): level for level in levels}
+    if unknown := [value for value in values.dropna().unique() if value_key(value) not in spelling]:
+        raise InputError(
+            f"The table has {listed(unknown)}, where the model knows {listed(levels, 20)}. Translate them with "
+            f"--levels '{column}:{unknown[0]}={levels[0]},...'; NA stands for unknown."
+        )
+    return values.map(lambda value: spelling[value_key(value)], na_action="ignore")

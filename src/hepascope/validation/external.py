@@ -1,0 +1,70 @@
+"""Frozen models on a second cohort. It is scored whole, and its intervals come from resampling its patients."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from hepascope.models.saved import Scored
+from hepascope.models.tasks import ClassScale, RiskScale, Task
+from hepascope.stats.intervals import Estimate, bootstrap_interval, resamples
+from hepascope.stats.survival import horizon
+from hepascope.validation import scores
+from hepascope.validation.cross_validation import HeldOut
+from hepascope.validation.findings import Findings
+
+EXTERNAL = "external"
+
+
+@dataclass(frozen=True)
+class ExternalFindings(Findings):
+    resampled: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # by model: a row per draw, a column per metric
+
+    @cached_property
+    def estimates(self) -> dict[str, dict[str, Estimate]]:
+        return {
+            name: {
+                key: bootstrap_interval(value, self.resampled[name][key])
+                for key, value in held_out.fold_scores.drop(columns=scores.FOLD_KEYS).iloc[0].dropna().items()
+            }
+            for name, held_out in self.models.items()
+        }
+
+    def difference(self, first: str, second: str) -> Estimate:
+        whole = [self.models[name].fold_scores[self.headline].iloc[0] for name in (first, second)]
+        return bootstrap_interval(whole[0] - whole[1], (self.resampled[first] - self.resampled[second])[self.headline])
+
+    @property
+    def site_check(self) -> None:  # type: ignore[override]
+        """Nothing was learnt from these sites."""
+
+    def _precision_warnings(self) -> list[str]:
+        return []
+
+
+def validate_externally(
+    task: Task,
+    scored: Mapping[str, Scored],
+    outcomes: pd.DataFrame,
+    covariates: pd.DataFrame,
+) -> ExternalFindings:
+    """`scored` holds each model's scores of the patients in `outcomes`, row for row."""
+    held_out, resampled, draws = {}, {}, resamples(len(outcomes), seed=0)
+    for name, own in scored.items():
+        keys = {"model": name, "protocol": EXTERNAL, "repeat": 0, "fold": 0}
+        table = own.table().drop(columns="risk_group", errors="ignore")
+        scorer = _scorer(own, table, outcomes)
+        predictions = pd.DataFrame({"patient": outcomes.index, **keys}).join(table)
+        held_out[name] = HeldOut(predictions, pd.DataFrame(), pd.DataFrame([keys | scorer(np.arange(len(outcomes)))]))
+        resampled[name] = pd.DataFrame(map(scorer, draws))
+    return ExternalFindings(task, outcomes, held_out, covariates, resampled=resampled)
+
+
+def _scorer(scored: Scored, table: pd.DataFrame, outcomes: pd.DataFrame) -> scores.Scorer:
+    if isinstance(scale := scored.scales[0], ClassScale):
+        return scores.subtype_scorer(scale.classes, table, outcomes, int(np.argmax(scale.shares)))
+    trained_to = np.mean([each.horizon_months for each in scored.scales if isinstance(each, RiskScale)])
+    months = horizon([trained_to], outcomes["time_months"])
+    return scores.survival_scorer(table["risk"].to_numpy(), scored.survival, months, outcomes, reference=outcomes)
