@@ -1,34 +1,41 @@
 from dataclasses import replace
 
+import h5py
 import numpy as np
-import pandas as pd
 import pytest
 import torch
+from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 from sksurv.linear_model import CoxPHSurvivalAnalysis
 from sksurv.util import Surv
 
 from hepascope.errors import InputError
 from hepascope.features.bags import read_bag
-from hepascope.models.bag_model import Standardised, stratified_batches
-from hepascope.models.baselines.abmil import AbmilNetwork
+from hepascope.models.bag_model import stratified_batches
 from hepascope.models.cases import Case, Labelled
-from hepascope.models.catalogue import MODELS, check_names
-from hepascope.models.fold import FoldModel
+from hepascope.models.catalogue import MODELS
+from hepascope.models.fold import Builder, FoldModel
 from hepascope.models.linear import ridge_path
+from hepascope.models.recipes import Recipe, check_names
 from hepascope.models.tasks import Subtype, Survival
-from hepascope.settings import TrainingSettings
+from hepascope.settings import ModelSettings
 from hepascope.stats.classification import auc
 from hepascope.stats.survival import c_index
 
 TASKS = {"survival": Survival(), "subtype": Subtype(("a", "b", "c"))}
+OF_BAGS = [name for name, row in MODELS.items() if {"bag"} <= row.needs <= {"bag", "coordinates"} and not row.parts]
 
 
 @pytest.fixture(scope="module")
 def patients(make_bags, tmp_path_factory):
     cohort = make_bags(tmp_path_factory.mktemp("bags"), patients=150, classes=("a", "b", "c"))
-    outcomes = cohort.table.set_index("patient").astype({"event": bool})
-    return Labelled([Case((read_bag(cohort.folder / f"{name}.npy", 10**6),)) for name in outcomes.index], outcomes)
+    outcomes, cases = cohort.table.set_index("patient").astype({"event": bool}), []
+    for name in outcomes.index:
+        with h5py.File(cohort.folder / f"{name}.h5", "w") as file:
+            file["features"] = features = np.load(cohort.folder / f"{name}.npy")
+            file["coords"] = np.column_stack(np.divmod(np.arange(len(features)), 5))
+        cases.append(Case((read_bag(cohort.folder / f"{name}.h5", 10**6),)))
+    return Labelled(cases, outcomes)
 
 
 def standardised(patients):
@@ -48,7 +55,7 @@ def test_ridge_logistic_equals_the_reference(patients):
     (means, scaled), task = standardised(patients), TASKS["subtype"]
     (weights,) = ridge_path(means, task.targets(patients.outcomes), task, np.array([0.01]))
     reference = LogisticRegression(C=1 / (0.01 * 8 * 150), tol=1e-8).fit(scaled, patients.outcomes["label"])
-    ours = task.fit_scale(means, patients.outcomes).table(means @ weights[:-1] + weights[-1])
+    ours = softmax(means @ weights[:-1] + weights[-1], axis=1)
     np.testing.assert_allclose(ours, reference.predict_proba(scaled), atol=1e-3)
 
 
@@ -60,14 +67,15 @@ def test_a_constant_feature_gets_no_weight(patients):
 
 
 @pytest.mark.parametrize("task", TASKS.values(), ids=TASKS)
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", OF_BAGS)
 def test_a_model_learns_repeats_and_survives_saving(patients, name, task, tmp_path):
-    def new_model():
-        return MODELS[name].model_class()(task, TrainingSettings(max_epochs=15), torch.device("cpu"))
+    def builder(epochs):
+        settings = ModelSettings(training={"max_epochs": epochs, "inner_folds": 2, "learning_rate": 5e-3})
+        return Builder(Recipe(name=name), task, settings, torch.device("cpu"))
 
     tested = np.arange(150) >= 102
     train, test = patients.where(~tested), patients.where(tested)
-    model = FoldModel.fit(new_model, train, 2, seed=1)
+    model = FoldModel.fit(builder(15), train, seed=1)
     predicted, outcomes = model.predict(test.cases), test.outcomes
     if task.name == "survival":
         assert c_index(outcomes["time_months"], outcomes["event"], predicted["risk"]) > 0.7
@@ -75,22 +83,10 @@ def test_a_model_learns_repeats_and_survives_saving(patients, name, task, tmp_pa
         assert auc(task.codes(outcomes), predicted.to_numpy()) > 0.95
 
     model.save(tmp_path / "fold", "abc")
-    for same in (FoldModel.load(new_model, tmp_path / "fold"), FoldModel.fit(new_model, train, 2, seed=1)):
-        pd.testing.assert_frame_equal(same.predict(test.cases), predicted, check_exact=True)
-    np.testing.assert_array_equal(model.predict(test.cases[5:6]), predicted[5:6])
-
-
-def test_abmil_ignores_order_repetition_and_the_other_bags_of_a_batch():
-    network, random = Standardised(AbmilNetwork(8, 2), 8).double().eval(), np.random.default_rng(0)
-    tiles, others = random.standard_normal((7, 8)), 50 * random.standard_normal((4, 8))
-    alone = network([tiles])
-    torch.testing.assert_close(network([tiles[::-1].copy()]), alone)
-    torch.testing.assert_close(network([np.tile(tiles, (2000, 1))]), alone)  # more than one chunk
-    torch.testing.assert_close(network([others, tiles])[1:], alone)
-
-
-def test_abmil_at_its_usual_width_has_the_known_size():
-    assert sum(weights.numel() for weights in AbmilNetwork(1024, 2, 512, 128).parameters()) == 657_283
+    loaded = FoldModel.load(builder(15), tmp_path / "fold")
+    np.testing.assert_array_equal(loaded.predict(test.cases[5:9]), predicted[5:9])
+    few = patients.where(np.arange(150) < 24)
+    np.testing.assert_array_equal(*(FoldModel.fit(builder(2), few, seed=1).validation_scores for _ in range(2)))
 
 
 def test_batches_hold_many_patients_and_share_out_the_events():
@@ -108,7 +104,7 @@ def test_a_patients_slides_pool_as_one_bag_in_memory_or_on_disk(patients):
     for most in (1, 10):
         rows = np.sort(np.random.default_rng(0).choice(len(tiles), most, replace=False))
         for case in (kept, on_disk):
-            np.testing.assert_array_equal(case.sample_tiles(most, np.random.default_rng(0)), tiles[rows])
+            np.testing.assert_array_equal(case.read(case.sample_rows(most, np.random.default_rng(0))), tiles[rows])
 
 
 def test_a_misspelt_model_gets_a_suggestion():

@@ -33,7 +33,7 @@ class Bag:
         """(tiles, 2) float64: each tile's x and y in the file's own unit, which in ours is the level-0 pixel."""
         with open_features(self.path) as file:
             xy = None if file.coords is None else np.array(file.coords, dtype=np.float64)
-        if xy is None or not np.isfinite(xy).all():
+        if xy is None or not np.isfinite(xy).all() or (len(xy) > 1 and not np.ptp(xy, axis=0).any()):
             raise InputError(f"{self.path.name} lacks the position of its tiles. Give .h5 files with `coords`.")
         return xy
 

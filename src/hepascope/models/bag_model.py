@@ -1,23 +1,40 @@
 """Training and scoring for every network that reads bags of tile features."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
 from hepascope.cohort.splits import strata
-from hepascope.features.bags import CHUNK_TILES
+from hepascope.models.batches import Batch
 from hepascope.models.cases import Case, Labelled
 from hepascope.models.interface import Model, Tensors
-from hepascope.runtime.training import train_network
+from hepascope.models.layers import by_chunks
+from hepascope.models.tasks import Task
+from hepascope.runtime.training import Schedule, train_network
+from hepascope.settings import Preset
+
+STEP_TILES = 32_768  # a batch's bags share this many, which bounds the memory of training
+COX_PATIENTS = 32  # the Cox loss compares patients, and is zero for one alone
+
+Loss = Callable[[torch.Tensor, Batch, Task, torch.Tensor], torch.Tensor]
 
 
 class BagNetwork(nn.Module):
-    """`embed` maps tiles one by one. `forward` maps the embeddings of bags, end to end, and their sizes to scores."""
+    """`embed` maps tiles one by one. `forward` maps a batch's embeddings, and the batch, to (bags, outputs) scores."""
 
     embed: nn.Module
+
+    def loss(self, tiles: torch.Tensor, batch: Batch, task: Task, targets: torch.Tensor) -> torch.Tensor:
+        """What training minimises, given standardised tiles. Validation judges the scores alone."""
+        return task.loss(self(self.embed(tiles), batch), targets)
+
+
+Stage = tuple[BagNetwork, Loss]
 
 
 class Standardised(nn.Module):
@@ -27,75 +44,115 @@ class Standardised(nn.Module):
     scale: torch.Tensor
     offset: torch.Tensor
 
-    def __init__(self, network: BagNetwork, width: int) -> None:
+    def __init__(self, network: BagNetwork, centre: torch.Tensor, scale: torch.Tensor) -> None:
         super().__init__()
         self.network = network
-        self.register_buffer("centre", torch.zeros(width))
-        self.register_buffer("scale", torch.ones(width))
+        self.register_buffer("centre", centre.to(torch.float32, copy=True))
+        self.register_buffer("scale", scale.to(torch.float32, copy=True))
         self.register_buffer("offset", torch.zeros(()))
 
-    def forward(self, bags: Sequence[np.ndarray]) -> torch.Tensor:
-        chunks = torch.from_numpy(bags[0] if len(bags) == 1 else np.concatenate(bags)).split(CHUNK_TILES)
-        # Only the narrow embeddings of a huge bag are on the device all at once.
-        embedded = [
-            self.network.embed((chunk.to(self.centre.device) - self.centre).mul_(self.scale)) for chunk in chunks
-        ]
-        return self.network(torch.cat(embedded), [len(bag) for bag in bags]) - self.offset
+    def scaled(self, features: torch.Tensor) -> torch.Tensor:
+        return (features.to(self.centre.device) - self.centre).mul_(self.scale)
+
+    def embedded(self, batch: Batch) -> torch.Tensor:
+        """Only the embeddings of a huge bag are on the device all at once."""
+        return by_chunks(lambda features: self.network.embed(self.scaled(features)), batch.features())
+
+    def forward(self, batch: Batch) -> torch.Tensor:
+        return self.network(self.embedded(batch), batch) - self.offset
 
 
 class BagModel(Model):
+    """A subclass builds its network. It may also change what is `seen`, the `sample_rows` and the `stages`."""
+
     network: Standardised
 
     @abstractmethod
     def build(self, width: int) -> BagNetwork: ...
 
+    def seen(self, case: Case) -> Case:
+        """The case with the bags that the network reads."""
+        return case
+
+    def sample_rows(self, case: Case, most: int, random: np.random.Generator) -> np.ndarray:
+        return case.sample_rows(most, random)
+
+    def stages(self, width: int, train: Sequence[Batch]) -> Iterator[Stage]:
+        """What to train, in turn. Resumed with the last one trained as `self.network`; the final one is the model."""
+        network = self.build(width)
+        yield network, network.loss
+
+    @property
+    def schedule(self) -> Schedule:
+        own, given = super().schedule, self.settings.training
+        patients = given.patients_per_batch or max(
+            own.patients_per_batch, COX_PATIENTS * (self.task.name == "survival")
+        )
+        tiles = given.tiles_per_bag or min(own.tiles_per_bag, max(1, STEP_TILES // patients))
+        return replace(own, patients_per_batch=patients, tiles_per_bag=tiles)
+
     def fit(self, train: Labelled, validation: Labelled, seed: int) -> None:
-        random = np.random.default_rng(seed)
-        targets = self.task.targets(train.outcomes).to(self.device)
-        validation_targets = self.task.targets(validation.outcomes).to(self.device)
-        groups = strata(train.outcomes)
-
-        def epoch_losses() -> Iterator[torch.Tensor]:
-            for rows in stratified_batches(groups, self.schedule.patients_per_batch, random):
-                bags = [train.cases[row].sample_tiles(self.schedule.tiles_per_bag, random) for row in rows]
-                yield self.task.loss(self.network(bags), targets[rows])
-
-        def validation_loss() -> torch.Tensor:
-            return self.task.loss(self._sampled_scores(validation.cases, seed), validation_targets)
-
+        train, validation = (replace(part, cases=list(map(self.seen, part.cases))) for part in (train, validation))
+        centre, scale = _scaling(train.cases)
+        batches = self._fixed_batches(train.cases, seed)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
-            self._start(train.cases)
-            train_network(self.network, epoch_losses, validation_loss, self.schedule)
+            for network, loss in self.stages(len(centre), batches):
+                self.network = Standardised(network, centre, scale).to(self.device)
+                self._train(loss, train, validation, seed)
         # The Cox loss leaves the level of the scores free; fixing it makes networks comparable with each other.
         with torch.no_grad():
-            self.network.offset += self._sampled_scores(train.cases, seed).mean()
+            self.network.offset += self._scores(batches).mean()
 
     @torch.inference_mode()
     def predict(self, cases: Sequence[Case]) -> np.ndarray:
-        return torch.cat([self.network([case.tiles()]) for case in cases]).cpu().double().numpy()
+        return self._scores([Batch.whole([self.seen(case)], self.device) for case in cases]).cpu().double().numpy()
 
     def save(self) -> Tensors:
         return self.network.state_dict()
 
     def load(self, tensors: Tensors) -> None:
-        width = len(tensors["centre"])
-        self.network = Standardised(self.build(width), width).to(self.device).eval()
+        centre, scale = tensors["centre"], tensors["scale"]
+        self.network = Standardised(self.build(len(centre)), centre, scale).to(self.device).eval()
         self.network.load_state_dict(tensors)
 
-    def _start(self, cases: Sequence[Case]) -> None:
-        means = np.array([case.mean for case in cases])
-        spread = np.sqrt(means.var(0) + np.mean([case.variance for case in cases], axis=0))
-        spread[spread <= 1e-6 * np.abs(means.mean(0))] = np.inf  # a constant feature is switched off
-        self.network = Standardised(self.build(len(spread)), len(spread)).to(self.device)
-        self.network.centre.copy_(torch.from_numpy(means.mean(0)))
-        self.network.scale.copy_(torch.from_numpy(1 / spread))
+    def _train(self, loss: Loss, train: Labelled, validation: Labelled, seed: int) -> None:
+        schedule, random, groups = self.schedule, np.random.default_rng(seed), strata(train.outcomes)
+        targets = self.task.targets(train.outcomes).to(self.device)
+        validation_targets = self.task.targets(validation.outcomes).to(self.device)
+        validation_batches = self._fixed_batches(validation.cases, seed)
 
-    def _sampled_scores(self, cases: Sequence[Case], seed: int) -> torch.Tensor:
-        """Scores from the same sample of tiles at every call, so that epochs can be compared."""
+        def epoch_losses() -> Iterator[torch.Tensor]:
+            for rows in stratified_batches(groups, schedule.patients_per_batch, random):
+                batch = self._sampled([train.cases[row] for row in rows], schedule.tiles_per_bag, random)
+                yield loss(self.network.scaled(batch.features()), batch, self.task, targets[rows])
+
+        def validation_loss() -> torch.Tensor:
+            return self.task.loss(self._scores(validation_batches), validation_targets)
+
+        train_network(self.network, epoch_losses, validation_loss, schedule)
+
+    def _sampled(self, cases: Sequence[Case], most: int, random: np.random.Generator) -> Batch:
+        return Batch(cases, [self.sample_rows(case, most, random) for case in cases], self.device)
+
+    def _fixed_batches(self, cases: Sequence[Case], seed: int) -> list[Batch]:
+        """One sample of tiles, so that epochs can be compared."""
         random, most, size = np.random.default_rng(seed), self.schedule.tiles_per_bag, self.schedule.patients_per_batch
-        batches = (cases[start : start + size] for start in range(0, len(cases), size))
-        return torch.cat([self.network([case.sample_tiles(most, random) for case in batch]) for batch in batches])
+        return [self._sampled(cases[start : start + size], most, random) for start in range(0, len(cases), size)]
+
+    def _scores(self, batches: Sequence[Batch]) -> torch.Tensor:
+        return torch.cat([self.network(batch) for batch in batches])
+
+
+def published(**settings: Any) -> dict[Preset, Schedule]:
+    """The shared compact schedule, and a paper's own: unless it says otherwise, Adam on one whole bag a step."""
+    usual = Schedule(optimiser="Adam", patients_per_batch=1, tiles_per_bag=STEP_TILES)
+    return {"compact": Schedule(), "paper": replace(usual, **settings)}
+
+
+def balanced_mean(losses: torch.Tensor, task: Task, targets: torch.Tensor) -> torch.Tensor:
+    """The mean of (bags,) losses, with classes weighted as in the task's own loss."""
+    return (losses * targets[:, 1] if task.name == "subtype" else losses).mean()
 
 
 def stratified_batches(groups: np.ndarray, size: int, random: np.random.Generator) -> list[np.ndarray]:
@@ -104,3 +161,11 @@ def stratified_batches(groups: np.ndarray, size: int, random: np.random.Generato
     dealt = shuffled[np.argsort(groups[shuffled], kind="stable")]
     count = max(1, len(groups) // size)
     return [dealt[first::count] for first in random.permutation(count)]
+
+
+def _scaling(cases: Sequence[Case]) -> tuple[torch.Tensor, torch.Tensor]:
+    """The centre and the inverse spread of the tiles, with every patient counting equally."""
+    means = np.array([case.mean for case in cases])
+    spread = np.sqrt(means.var(0) + np.mean([case.variance for case in cases], axis=0))
+    spread[spread <= 1e-6 * np.abs(means.mean(0))] = np.inf  # a constant feature is switched off
+    return torch.from_numpy(means.mean(0)), torch.from_numpy(1 / spread)

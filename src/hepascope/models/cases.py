@@ -40,21 +40,38 @@ class Case:
         spread = [bag.variance + (bag.mean - mean) ** 2 for bag in self.bags]
         return np.average(spread, axis=0, weights=[bag.tiles for bag in self.bags])
 
+    @property
+    def tile_count(self) -> int:
+        return sum(bag.tiles for bag in self.bags)
+
     def tiles(self) -> np.ndarray:
+        """(tiles, width), slide after slide. It may be the bag's own array, and so must be left unchanged."""
         return _all_tiles(self)
 
-    def sample_tiles(self, most: int, random: np.random.Generator) -> np.ndarray:
-        ends = np.cumsum([bag.tiles for bag in self.bags])
-        if ends[-1] <= most:
+    def sample_rows(self, most: int, random: np.random.Generator) -> np.ndarray:
+        """Ascending rows of `tiles()`."""
+        count = self.tile_count
+        return np.arange(count) if count <= most else np.sort(random.choice(count, most, replace=False))
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        """`tiles()[rows]`, without reading the other tiles. Rows must ascend."""
+        if len(rows) == self.tile_count:
             return self.tiles()
-        rows = np.sort(random.choice(ends[-1], most, replace=False))
-        parts = zip(self.bags, ends, np.split(rows, np.searchsorted(rows, ends[:-1])), strict=True)
-        return np.concatenate([bag.read(own - (end - bag.tiles)) for bag, end, own in parts if len(own)])
+        return np.concatenate(
+            [bag.read(own) for bag, own in zip(self.bags, self.by_slide(rows), strict=True) if len(own)]
+        )
+
+    def by_slide(self, rows: np.ndarray) -> list[np.ndarray]:
+        """Ascending rows of `tiles()`, as rows of each slide's own bag."""
+        starts = np.cumsum([0, *(bag.tiles for bag in self.bags[:-1])])
+        return [
+            own - start for own, start in zip(np.split(rows, np.searchsorted(rows, starts[1:])), starts, strict=True)
+        ]
 
 
 @lru_cache(maxsize=1)  # a fold's models score one case in turn, and so share one read of it
 def _all_tiles(case: Case) -> np.ndarray:
-    return np.concatenate([bag.read() for bag in case.bags])
+    return case.bags[0].read() if len(case.bags) == 1 else np.concatenate([bag.read() for bag in case.bags])
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,26 +1,50 @@
-"""Layers that the bag networks share. Bags lie end to end in one tensor, so nothing is padded."""
+"""Layers that the bag networks share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import torch
 from torch import nn
+
+from hepascope.features.bags import CHUNK_TILES
+
+
+def by_chunks(layer: Callable[[torch.Tensor], torch.Tensor], tiles: torch.Tensor) -> torch.Tensor:
+    """`layer(tiles)` for a layer that maps tiles one by one, with its inner values held for one chunk at a time."""
+    return layer(tiles) if len(tiles) <= CHUNK_TILES else torch.cat([layer(part) for part in tiles.split(CHUNK_TILES)])
+
+
+def ranks(scores: torch.Tensor) -> torch.Tensor:
+    """Each score's place along the last axis, from 0 for the highest. No two share a place."""
+    return scores.argsort(dim=-1, descending=True, stable=True).argsort(dim=-1)
+
+
+def dense(width: int, hidden: int, dropout: float = 0, *, bias: bool = True) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(width, hidden, bias), nn.ReLU(inplace=True), nn.Dropout(dropout))
 
 
 class GatedAttention(nn.Module):
     """(tiles, width) in, (tiles, heads) unnormalised attention out."""
 
-    def __init__(self, width: int, hidden: int, heads: int = 1) -> None:
+    def __init__(self, width: int, hidden: int, heads: int = 1, dropout: float = 0) -> None:
         super().__init__()
         self.value_and_gate = nn.Linear(width, 2 * hidden)
+        self.drop = nn.Dropout(dropout)
         self.score = nn.Linear(hidden, heads)
 
     def forward(self, tiles: torch.Tensor) -> torch.Tensor:
-        value, gate = self.value_and_gate(tiles).chunk(2, dim=1)
-        return self.score(value.tanh() * gate.sigmoid())
+        return by_chunks(self._scores, tiles)
+
+    def _scores(self, tiles: torch.Tensor) -> torch.Tensor:
+        value, gate = self.value_and_gate(tiles).chunk(2, dim=-1)
+        return self.score(self.drop(value.tanh()) * self.drop(gate.sigmoid()))
 
 
-def attention_pool(tiles: torch.Tensor, attention: torch.Tensor, sizes: Sequence[int]) -> torch.Tensor:
-    """(bags, width): each bag's tiles, weighted by the softmax of their (tiles,) attention within that bag."""
-    bags = torch.arange(len(sizes), device=tiles.device)
-    own = bags[:, None] == bags.repeat_interleave(torch.tensor(sizes, device=tiles.device))
-    return torch.where(own, attention, -torch.inf).softmax(dim=1) @ tiles
+class BranchHeads(nn.Module):
+    """A linear head of its own for each branch: (bags, branches, width) in, (bags, branches, outputs) out."""
+
+    def __init__(self, branches: int, width: int, outputs: int) -> None:
+        super().__init__()
+        self.heads = nn.ModuleList(nn.Linear(width, outputs) for _ in range(branches))
+
+    def forward(self, pooled: torch.Tensor) -> torch.Tensor:
+        return torch.stack([head(own) for head, own in zip(self.heads, pooled.unbind(1), strict=True)], dim=1)

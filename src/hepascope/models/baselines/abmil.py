@@ -1,25 +1,28 @@
 """Gated attention multiple-instance learning (Ilse, Tomczak and Welling, 2018)."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import nn
 
-from hepascope.models.bag_model import BagModel, BagNetwork
-from hepascope.models.layers import GatedAttention, attention_pool
+from hepascope.models.bag_model import BagModel, BagNetwork, published
+from hepascope.models.batches import Batch
+from hepascope.models.layers import GatedAttention, dense
+
+SIZES = {"compact": (128, 32, 0.25), "paper": (512, 128, 0)}
 
 
 class AbmilNetwork(BagNetwork):
-    def __init__(self, width: int, outputs: int, hidden: int = 128, attention: int = 32) -> None:
+    def __init__(self, width: int, outputs: int, hidden: int, attention: int, dropout: float) -> None:
         super().__init__()
-        self.embed = nn.Sequential(nn.Linear(width, hidden), nn.ReLU(inplace=True))
+        self.embed = dense(width, hidden)
         self.attend = GatedAttention(hidden, attention)
-        self.head = nn.Sequential(nn.Dropout(0.25), nn.Linear(hidden, outputs))
+        self.head = nn.Sequential(nn.Dropout(dropout), nn.Linear(hidden, outputs))
 
-    def forward(self, embedded: torch.Tensor, sizes: Sequence[int]) -> torch.Tensor:
-        return self.head(attention_pool(embedded, self.attend(embedded)[:, 0], sizes))
+    def forward(self, embedded: torch.Tensor, batch: Batch) -> torch.Tensor:
+        return self.head(batch.pool(embedded, batch.by_bag(self.attend(embedded)))[:, 0])
 
 
 class Abmil(BagModel):
+    schedules = published(learning_rate=5e-4, weight_decay=1e-4)
+
     def build(self, width: int) -> BagNetwork:
-        return AbmilNetwork(width, self.task.outputs)
+        return AbmilNetwork(width, self.task.outputs, *SIZES[self.settings.preset])
