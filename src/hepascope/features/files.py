@@ -14,6 +14,7 @@ from hepascope.features.catalogue import Encoder
 from hepascope.features.space import FeatureSpace, encoder_identity
 from hepascope.runtime.weights import load_tensors
 from hepascope.settings import TileSettings
+from hepascope.slides.regions import Region
 from hepascope.store.atomic import replacing
 
 # Where one slide has several, as in a CLAM folder, the earlier kind is used: it has the coordinates.
@@ -42,6 +43,8 @@ class FeatureFile:
             tile_px=stated("patch_size", "tile_size_px"),
             tile_um=stated("tile_size_um", "tile_size"),
             magnification=stated("target_magnification"),
+            bag=stated("hepascope_bag") or "tiles",
+            normalised=bool(stated("hepascope_normalised")),
         )
 
 
@@ -74,7 +77,13 @@ def holds_only_coordinates(path: Path) -> bool:
 
 
 def write_features(
-    path: Path, features: np.ndarray, xy_level0: np.ndarray, encoder: Encoder, tiles: TileSettings, **facts: Any
+    path: Path,
+    features: np.ndarray,
+    xy_level0: np.ndarray,
+    encoder: Encoder,
+    tiles: TileSettings,
+    tumour: Region | None = None,
+    **facts: Any,
 ) -> None:
     """`facts` holds the slide's `name`, `mpp`, `level0_width` and `level0_height`."""
     with replacing(path) as scratch, h5py.File(scratch, "w") as file:
@@ -96,8 +105,20 @@ def write_features(
             level0_magnification=10 / facts["mpp"],
             target_magnification=10 / tiles.mpp,
             overlap=0,
+            hepascope_normalised=tiles.normalise_stain,
             **facts,
         )
+        if tumour is not None:
+            stored = file.create_dataset("tumour", data=tumour.mask, compression="gzip")
+            stored.attrs.update(mpp=tumour.mpp, origin_um=tumour.origin_um)
+
+
+def read_tumour(path: Path) -> Region | None:
+    """The region that the windows of a file of views were chosen from, unless that was all tissue."""
+    with h5py.File(path, "r", locking=False) as file:
+        if (stored := file.get("tumour")) is None:
+            return None
+        return Region(stored[:], float(stored.attrs["mpp"]), tuple(stored.attrs["origin_um"].tolist()))
 
 
 def _named(path: Path, arrays: Mapping[str, Any]) -> Any:

@@ -9,29 +9,50 @@ from hepascope.errors import SlideError, UnsuitableSlideError
 from hepascope.settings import TileSettings
 from hepascope.slides.overlay import draw_overlay
 from hepascope.slides.slide import Slide
+from hepascope.slides.stain import fit_slide_stain, normalise_stain
 from hepascope.slides.survey import Survey
 from hepascope.slides.tiling import Verdict, read_tiles, tile_grid
 
 STEP_VERSION = 1
 
+Encode = Callable[[np.ndarray], np.ndarray]
+
 
 @dataclass(frozen=True, eq=False)
-class EncodedSlide:
-    features: np.ndarray  # (tiles, width)
-    xy_level0: np.ndarray  # (tiles, 2)
+class EncodedTiles:
+    features: np.ndarray  # (usable tiles, width) float16
+    xy_level0: np.ndarray  # (usable tiles, 2)
+    verdicts: np.ndarray  # (tiles asked for,)
+
+
+@dataclass(frozen=True, eq=False)
+class EncodedSlide(EncodedTiles):
     overlay: np.ndarray
     measures: dict[str, float]
 
 
 def encode_slide(
-    slide: Slide,
-    survey: Survey,
-    encode: Callable[[np.ndarray], np.ndarray],
-    tiles: TileSettings,
-    on_share: Callable[[float], None],
+    slide: Slide, survey: Survey, encode: Encode, tiles: TileSettings, on_share: Callable[[float], None]
 ) -> EncodedSlide:
     """`on_share` is told what share of the slide each batch was."""
     xy_level0 = tile_grid(slide, survey, tiles)
+    stain = fit_slide_stain(slide, xy_level0, tiles) if tiles.normalise_stain else None
+    encoded = encode_tiles(
+        slide, xy_level0, tiles, lambda pixels: encode(normalise_stain(pixels, stain) if stain else pixels), on_share
+    )
+    left_out = (kind for kind in Verdict if kind != Verdict.OK)
+    shares = {f"{kind.name.lower()}_share": float(np.mean(encoded.verdicts == kind)) for kind in left_out}
+    return EncodedSlide(
+        **vars(encoded),
+        overlay=draw_overlay(survey, xy_level0, encoded.verdicts, tiles.size_um, slide.mpp),
+        measures={**survey.measures, "tiles": len(encoded.features), **shares},
+    )
+
+
+def encode_tiles(
+    slide: Slide, xy_level0: np.ndarray, tiles: TileSettings, encode: Encode, on_share: Callable[[float], None]
+) -> EncodedTiles:
+    """Those of the tiles at `xy_level0` that are sharp, flat and readable, in the order given."""
     verdicts = np.empty(len(xy_level0), dtype=np.uint8)
     rows, features = [], []
     for batch in read_tiles(slide, xy_level0, tiles):
@@ -43,13 +64,7 @@ def encode_slide(
     if not rows:
         raise UnsuitableSlideError("No tile is usable: its tissue is all blurred, folded or under ink.")
     order = np.argsort(np.concatenate(rows))
-    shares = {f"{kind.name.lower()}_share": float(np.mean(verdicts == kind)) for kind in Verdict if kind != Verdict.OK}
-    return EncodedSlide(
-        features=np.concatenate(features)[order],
-        xy_level0=xy_level0[verdicts == Verdict.OK],
-        overlay=draw_overlay(survey, xy_level0, verdicts, tiles.size_um, slide.mpp),
-        measures={"tissue_mm2": survey.tissue_mm2, "tiles": len(order), "ink_share": survey.ink_share, **shares},
-    )
+    return EncodedTiles(np.concatenate(features)[order], xy_level0[verdicts == Verdict.OK], verdicts)
 
 
 def _compact(features: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,8 @@ from hepascope.errors import SlideError
 from hepascope.nuclei.instances import FROM_PANNUKE, TYPES, Instances
 from hepascope.nuclei.slide import OnShare, measure_windows
 from hepascope.nuclei.storage import write_nuclei
-from hepascope.nuclei.windows import Box, Region
+from hepascope.nuclei.windows import plan
+from hepascope.slides.regions import Box
 from hepascope.slides.slide import Slide
 from hepascope.slides.survey import Survey
 
@@ -58,19 +60,23 @@ def import_nuclei(
     on_share: OnShare = lambda share: None,
     *,
     source_mpp: float | None = None,
+    within: Sequence[Box] | None = None,
+    on_unreadable: OnShare = lambda share: None,
 ) -> dict[str, int]:
     """Store the nuclei of a HoVer-Net or CellViT JSON file that lie on tissue, and return how many of each type.
 
     `source_mpp` is the size of the file's pixels. By default it follows from the slide and the file's magnification.
+    The other arguments are those of `segment_slide`.
     """
     polygons = _read(source, slide.mpp, source_mpp)
-    tissue = Region(survey.tissue, survey.mpp, survey.origin_um)
+    tissue = survey.region
     if len(polygons.types) and (share := tissue.holds(polygons.centres_um).mean()) < MIN_SHARE_ON_TISSUE:
         raise SlideError(
             f"Only {share:.0%} of the nuclei in {source.name} lie on the tissue of {slide.path.name}. Check that the "
             "file belongs to this slide, and give its pixel size if it was made at another magnification."
         )
-    with closing(measure_windows(slide, tissue, polygons.draw, MPP, on_share, (0.0, 0.0))) as windows:
+    patches = plan(tissue, (0.0, 0.0), within)
+    with closing(measure_windows(slide, tissue, patches, polygons.draw, MPP, on_share, on_unreadable)) as windows:
         tells_tumour = bool(TYPES.index("tumour") in polygons.types)
         return write_nuclei(
             path, windows, fingerprint=fingerprint, grid_origin_um=(0.0, 0.0), tells_tumour=tells_tumour

@@ -52,7 +52,7 @@ def find_nuclei(rgb: np.ndarray, mpp: float, segmenter: Segmenter) -> Instances:
 
 def load_segmenter(network: str | Path = "compact", device: str = "auto") -> Segmenter:
     chosen_device = choose_device(device)
-    path = _weights_file(network)
+    path = weights_file(network)
     stored = load_tensors(path)
     try:
         weights = {name.removeprefix("module."): value for name, value in stored.get("desc", stored).items()}
@@ -67,7 +67,7 @@ def load_segmenter(network: str | Path = "compact", device: str = "auto") -> Seg
         ) from None
 
 
-def _weights_file(network: str | Path) -> Path:
+def weights_file(network: str | Path) -> Path:
     if network == "compact":
         return flows.WEIGHTS
     if network == "hovernet":

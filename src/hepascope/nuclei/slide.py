@@ -4,7 +4,7 @@ import ctypes
 import math
 import platform
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -18,8 +18,9 @@ from hepascope.errors import SlideError, UnsuitableSlideError
 from hepascope.nuclei.instances import Instances, Segmenter
 from hepascope.nuclei.measure import measure, outlines
 from hepascope.nuclei.segment import COARSEST_MPP
-from hepascope.nuclei.storage import SEAM_UM, write_nuclei
-from hepascope.nuclei.windows import MARGIN_UM, READ_GRID_UM, Box, Region, Window, plan
+from hepascope.nuclei.storage import write_nuclei
+from hepascope.nuclei.windows import MARGIN_UM, READ_GRID_UM, SEAM_UM, Window, plan
+from hepascope.slides.regions import Box, Region
 from hepascope.slides.slide import Slide
 from hepascope.slides.survey import MAX_UNREADABLE_SHARE, Survey
 
@@ -41,18 +42,23 @@ def segment_slide(
     on_share: OnShare = lambda share: None,
     *,
     grid_origin_um: tuple[float, float] = (0.0, 0.0),
+    within: Sequence[Box] | None = None,
+    on_unreadable: OnShare = lambda share: None,
 ) -> dict[str, int]:
     """Store the nuclei of a survey's tissue or of a region at `path`, and return how many there are of each type.
 
-    `on_share` is told of each further share of the work; the shares add up to 1.
+    `on_share` is told of each further share of the work; the shares add up to 1. `on_unreadable` is told of those
+    that were passed over. With `within`, only those boxes are searched.
     """
     if slide.mpp > COARSEST_MPP:
         raise UnsuitableSlideError(
             f"{slide.path.name} is scanned at {slide.mpp:.3g} µm/px, too coarse for nuclei, which need "
             f"{COARSEST_MPP} or finer. Scan it at 20x or 40x."
         )
+    region = where if isinstance(where, Region) else where.region
+    patches = plan(region, grid_origin_um, within)
     windows = measure_windows(
-        slide, where, lambda rgb, _: segmenter(rgb, rgb.shape[:2]), segmenter.mpp, on_share, grid_origin_um
+        slide, region, patches, lambda rgb, _: segmenter(rgb, rgb.shape[:2]), segmenter.mpp, on_share, on_unreadable
     )
     with closing(windows):
         return write_nuclei(
@@ -62,15 +68,14 @@ def segment_slide(
 
 def measure_windows(
     slide: Slide,
-    where: Survey | Region,
+    region: Region,
+    patches: dict[Window, list[Box]],
     find: Finder,
     mpp: float,
     on_share: OnShare,
-    grid_origin_um: tuple[float, float],
+    on_unreadable: OnShare,
 ) -> Generator[tuple[Window, pd.DataFrame], None, None]:
     """Each window's nuclei with their measures and outlines, in microns from the level-0 origin."""
-    region = where if isinstance(where, Region) else Region(where.tissue, where.mpp, where.origin_um)
-    patches = plan(region, grid_origin_um)
     boxes = [box for own in patches.values() for box in own]
     total_um2, unreadable_um2 = sum(box.area_um2 for box in boxes), 0.0
     seams = _Seams()
@@ -84,6 +89,7 @@ def measure_windows(
                     unreadable_um2 += box.area_um2
                     if unreadable_um2 > MAX_UNREADABLE_SHARE * total_um2:
                         raise
+                    on_unreadable(box.area_um2 / total_um2)
                 on_share(box.area_um2 / total_um2)
             if tables := [table for table in tables if len(table)]:
                 yield window, pd.concat(tables, ignore_index=True)

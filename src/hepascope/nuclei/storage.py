@@ -14,13 +14,12 @@ import pyarrow.parquet as pq
 from hepascope.errors import InputError
 from hepascope.nuclei.columns import MEASURES, type_column
 from hepascope.nuclei.instances import TYPES
-from hepascope.nuclei.windows import Box, Region, Window, windows_under
+from hepascope.nuclei.windows import SEAM_UM, Window, windows_under
+from hepascope.slides.regions import Box, Region
 from hepascope.store.atomic import replacing
 
 FORMAT_VERSION = 1
 OUTLINE_UNIT_UM = 0.125
-# A nucleus is stored with the window that found it, and its centre may lie this far outside.
-SEAM_UM = 1.0
 
 _KEY = b"hepascope"
 _SCHEMA = pa.schema(

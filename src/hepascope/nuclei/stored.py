@@ -10,7 +10,8 @@ import pandas as pd
 from hepascope.features.bags import Bag, read_bag
 from hepascope.features.files import open_features
 from hepascope.nuclei.storage import NucleiFile
-from hepascope.nuclei.windows import WINDOW_UM, Box, Region
+from hepascope.slides.regions import Box, Region
+from hepascope.slides.windows import window_at
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,13 +28,12 @@ class SlideWindows:
 
     @cached_property
     def xy_um(self) -> np.ndarray:
-        """(windows, 2) top-left corners, from the level-0 origin."""
+        """(windows, 2) top-left corners, from the level-0 origin. On a biopsy they may be off the grid, or negative."""
         with open_features(self.views_path) as file:
             return file.coords[:] * float(file.facts["mpp"])
 
     def box(self, window: int) -> Box:
-        x_um, y_um = self.xy_um[window].tolist()
-        return Box(x_um, y_um, x_um + WINDOW_UM, y_um + WINDOW_UM)
+        return window_at(*self.xy_um[window].tolist())
 
     def nuclei(self, window: int, *, outlines: bool = False) -> pd.DataFrame:
         return self.nuclei_file.read(self.box(window), outlines=outlines)

@@ -8,6 +8,7 @@ import numpy as np
 
 from hepascope.errors import SlideError, UnsuitableSlideError
 from hepascope.slides.backend import GLASS
+from hepascope.slides.regions import Region
 from hepascope.slides.slide import Slide
 from hepascope.slides.tissue import MIN_FRAGMENT_MM2, find_regions
 
@@ -28,8 +29,16 @@ class Survey:
     ink: np.ndarray
 
     @property
+    def region(self) -> Region:
+        return Region(self.tissue, self.mpp, self.origin_um)
+
+    @property
+    def measures(self) -> dict[str, float]:
+        return {"tissue_mm2": self.tissue_mm2, "ink_share": self.ink_share}
+
+    @property
     def tissue_mm2(self) -> float:
-        return int(np.count_nonzero(self.tissue)) * self.mpp**2 / 1e6
+        return self.region.area_um2 / 1e6
 
     @property
     def ink_share(self) -> float:
@@ -38,21 +47,11 @@ class Survey:
 
     def tissue_in(self, xy_um: np.ndarray, size_um: float | tuple[float, float]) -> np.ndarray:
         """The share (N,) of tissue in boxes with top-left corners `xy_um` (N, 2), of one side or (width, height)."""
-        return self._share_in(self.tissue, xy_um, size_um)
+        return self.region.share_in(xy_um, size_um)
 
     def ink_in(self, xy_um: np.ndarray, size_um: float | tuple[float, float]) -> np.ndarray:
         """The share (N,) of ink in the same kind of boxes."""
-        return self._share_in(self.ink, xy_um, size_um)
-
-    def _share_in(self, mask: np.ndarray, xy_um: np.ndarray, size_um: float | tuple[float, float]) -> np.ndarray:
-        summed = cv2.integral(mask.view(np.uint8))
-        size = np.broadcast_to(size_um, 2) / self.mpp
-        left, top = ((np.reshape(xy_um, (-1, 2)) - self.origin_um) / self.mpp).T
-        right, bottom = left + size[0], top + size[1]
-        inside = (
-            _at(summed, right, bottom) - _at(summed, left, bottom) - _at(summed, right, top) + _at(summed, left, top)
-        )
-        return np.clip(inside / size.prod(), 0, 1)
+        return Region(self.ink, self.mpp, self.origin_um).share_in(xy_um, size_um)
 
 
 def survey_slide(slide: Slide) -> Survey:
@@ -105,14 +104,3 @@ def _why_unsuitable(thumbnail: np.ndarray, tissue: np.ndarray, eosin_share: floa
     if (darkest < 200).any() and (brightest - darkest).max() <= 2:
         return "is a greyscale image; only H&E slides are scored"
     return f"has no tissue: no piece of {MIN_FRAGMENT_MM2} mm² or more has the colours of H&E"
-
-
-def _at(summed: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """A summed-area table between its pixels, where linear interpolation is exact."""
-    height, width = summed.shape[0] - 1, summed.shape[1] - 1
-    x, y = np.clip(x, 0, width), np.clip(y, 0, height)
-    column, row = np.minimum(x.astype(int), width - 1), np.minimum(y.astype(int), height - 1)
-    dx, dy = x - column, y - row
-    upper = summed[row, column] * (1 - dx) + summed[row, column + 1] * dx
-    lower = summed[row + 1, column] * (1 - dx) + summed[row + 1, column + 1] * dx
-    return upper * (1 - dy) + lower * dy

@@ -47,16 +47,20 @@ class TileBatch:
     """(n,) uint8 values of `Verdict`."""
 
 
-def tile_grid(slide: Slide, survey: Survey, tiles: TileSettings) -> np.ndarray:
-    """Top-left corners (N, 2) int64, as x and y in level-0 pixels and in raster order, of the tiles on clean tissue.
-
-    Tile (column, row) starts at that multiple of `tiles.size_um` from the level-0 origin, to the nearest stored pixel.
-    """
+def require_resolution(slide: Slide, tiles: TileSettings) -> None:
     if slide.mpp > _MAX_ENLARGEMENT * tiles.mpp:
         raise UnsuitableSlideError(
             f"{slide.path.name} has {slide.mpp:.3g} µm/px, too coarse for tiles at {tiles.mpp:g} µm/px. "
             "Use the full-resolution scan, or correct the pixel size with --slide-mpp."
         )
+
+
+def tile_grid(slide: Slide, survey: Survey, tiles: TileSettings) -> np.ndarray:
+    """Top-left corners (N, 2) int64, as x and y in level-0 pixels and in raster order, of the tiles on clean tissue.
+
+    Tile (column, row) starts at that multiple of `tiles.size_um` from the level-0 origin, to the nearest stored pixel.
+    """
+    require_resolution(slide, tiles)
     size_um, origin_um = tiles.size_um, np.array(survey.origin_um)
     first = np.floor(origin_um / size_um)
     last = np.ceil((origin_um + np.array(survey.tissue.shape[::-1]) * survey.mpp) / size_um)

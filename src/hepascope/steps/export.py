@@ -7,6 +7,7 @@ from hepascope.errors import InputError
 from hepascope.features.encoders import encoder_files
 from hepascope.models.card import stored_cards
 from hepascope.runtime.progress import say
+from hepascope.steps.readers import Readers
 from hepascope.steps.setup import Location
 from hepascope.steps.trained import encoder_folder, finished_names, trained_models
 from hepascope.store.atomic import replacing
@@ -30,7 +31,8 @@ def export(study: Location, *, out: Location, format: str = "bundle") -> Path:
             file: bundle.encoder_folder / file.name for file in encoder_files(first.encoder, encoder_folder(source))
         }
     for folder, card in cards.items():
-        copies |= {file: bundle.model(card.name) / file.name for file in card.files(folder)}
+        files = [*Readers.files(folder), *card.files(folder)]
+        copies |= {file: bundle.model(card.name) / file.relative_to(folder) for file in files}
     with bundle.locked():
         bundle.write_manifest("bundle", {"models": [card.name for card in cards.values()]})
         for file, copy in copies.items():

@@ -10,16 +10,19 @@ from hepascope.errors import InputError
 from hepascope.features.catalogue import Encoder
 from hepascope.features.space import encoder_identity
 from hepascope.models.card import stored_cards
+from hepascope.models.catalogue import Need
 from hepascope.runtime.progress import say
 from hepascope.settings import Settings
 from hepascope.steps.enrolment import MEASURES, announce, announce_losses, enrol
 from hepascope.steps.extraction import with_earlier_measures
+from hepascope.steps.inputs import extract_inputs, taught_readers
 from hepascope.steps.results import ExtractResult
 from hepascope.steps.setup import Location, pinned_encoder, settle, settle_encoder, write_settings
 from hepascope.steps.sources import store_sources, usable
 from hepascope.steps.tile_extractor import TileExtractor
-from hepascope.steps.tissue import map_tissue
 from hepascope.store.study import Study
+
+_NEEDS: dict[str, Need] = {"tiles": "bag", "tissue": "tissue", "views": "views"}
 
 
 def extract(
@@ -41,7 +44,7 @@ def extract(
     entries, donors = enrolled.entries, enrolled.sources.donors
     encoder = pinned_encoder(settings, study, *donors)
     tiles = nuclei = None
-    if usable(entries) and {"tiles", "tissue"} & set(settings.steps):
+    if usable(entries) and set(settings.steps) != {"nuclei"}:
         settings, encoder = settle_encoder(settings, study, *donors)
         _refuse_other_features(study, encoder, settings)
         tiles = TileExtractor(encoder, settings)
@@ -58,9 +61,9 @@ def extract(
         wanted = [entry for entry in entries if entry.status != "skipped" or donors]
         store_sources(study, replace(enrolled.sources, entries=wanted))
         if tiles:
-            entries = tiles.extract_missing(entries, study, donors)
-        if tiles and "tissue" in settings.steps:
-            entries = map_tissue(entries, study, donors, tiles)
+            needs = {_NEEDS[step] for step in settings.steps if step in _NEEDS}
+            readers = taught_readers(needs, [study, *donors], settings.model_copy(update={"bag": "tiles"}))
+            entries = extract_inputs(enrolled.sources, needs, readers, study, tiles, settings)[0]
         if nuclei:
             entries = nuclei.extract_missing(entries, study, donors)
         extracted = enrolled.updated(with_earlier_measures(entries, study))
@@ -85,6 +88,7 @@ def _add_rows(study: Study, table: pd.DataFrame, trained: bool) -> None:
         earlier = read_table(path).astype(object).set_index("slide")
         shared = rows.index.intersection(earlier.index)
         renewed = list(MEASURES if trained else rows.columns)
+        earlier = earlier.reindex(columns=rows.columns.union(earlier.columns, sort=False)).astype(object)
         earlier.loc[shared, renewed] = rows.loc[shared, renewed]
         rows = pd.concat([earlier, rows.drop(index=shared)])
     write_table(rows.reset_index(), path)

@@ -50,7 +50,7 @@ class Extractor(ABC):
         """Make the slide's files, and return its measures for slides.csv."""
 
     def extract_missing(self, entries: Sequence[Entry], study: Study, donors: Sequence[Study]) -> list[Entry]:
-        done = self._done(entries, (study, *donors))
+        done = self.done(entries, (study, *donors))
         sizes = {entry.slide: _size_bytes(entry.path) for entry in usable(entries) if entry.slide not in done}
         say(f"{self.title}: {len(done)} slides already done, {len(sizes)} to do.")
         if sizes:
@@ -63,10 +63,11 @@ class Extractor(ABC):
 
     def with_stored(self, entries: Sequence[Entry], studies: Sequence[Study]) -> list[Entry]:
         """The entries with whatever results are stored. Nothing is extracted."""
-        done = self._done(entries, studies)
+        done = self.done(entries, studies)
         return [done.get(entry.slide, entry) for entry in entries]
 
-    def _done(self, entries: Sequence[Entry], studies: Sequence[Study]) -> dict[str, Entry]:
+    def done(self, entries: Sequence[Entry], studies: Sequence[Study]) -> dict[str, Entry]:
+        """By slide, the entries whose results are stored."""
         # Reversed, so that the first study that holds a slide's results has the last word.
         found = (self._stored(entry, study) for study in reversed(studies) for entry in usable(entries))
         return {entry.slide: entry for entry in found if entry}

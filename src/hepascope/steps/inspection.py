@@ -11,6 +11,7 @@ from hepascope.features.files import open_features
 from hepascope.features.space import FeatureSpace
 from hepascope.runtime.cores import cpu_count
 from hepascope.runtime.progress import progress
+from hepascope.settings import BagSource
 from hepascope.slides.discover import slide_files
 from hepascope.slides.slide import Slide, open_slide
 from hepascope.steps.sources import Entry, Sources, usable
@@ -56,16 +57,18 @@ def inspect_sources(sources: Sources, slide_mpp: float | None, known_mpp: Mappin
     return replace(sources, entries=each_usable("Opening files", sources.entries, inspect, threads))
 
 
-def load_bags(entries: Sequence[Entry], wanted: FeatureSpace | None = None) -> tuple[list[Entry], dict[str, Bag]]:
+def load_bags(
+    entries: Sequence[Entry], wanted: FeatureSpace | None = None, source: BagSource = "tiles"
+) -> tuple[list[Entry], dict[str, Bag]]:
     """Read every usable entry's features. Those unlike `wanted`, or else unlike the commonest kind, fail."""
     bags: dict[str, Bag] = {}
     spare_bytes = BAG_MEMORY_BYTES
 
     def load(entry: Entry) -> Entry:
         nonlocal spare_bytes
-        bag = bags[entry.slide] = read_bag(entry.files.get("features", entry.path), spare_bytes)
+        bag = bags[entry.slide] = _read_bag(entry, source, spare_bytes)
         spare_bytes -= 0 if bag.kept is None else bag.kept.nbytes
-        return entry.with_(measures=entry.measures | {"tiles": bag.tiles})
+        return entry.with_(measures=entry.measures | {"tiles" if source == "tiles" else "windows": bag.tiles})
 
     entries = each_usable("Reading features", entries, load, threads=1)
     if not bags:
@@ -98,6 +101,15 @@ def refuse_copies(entries: Sequence[Entry]) -> None:
                 f"{first.slide} and {entry.slide} have the same content ({first.path}, {entry.path}). "
                 "Remove one, or list it in an --exclude file."
             )
+
+
+def _read_bag(entry: Entry, source: BagSource, spare_bytes: int) -> Bag:
+    if source == "tiles":
+        return read_bag(entry.files.get("features", entry.path), spare_bytes)
+    with open_features(entry.files["views"]) as file:
+        first_column = file.features.shape[1] // 2 if source == "meso" else 0
+    bag = read_bag(entry.files["views"], spare_bytes, slice(first_column, None))
+    return replace(bag, space=bag.space.model_copy(update={"bag": source}))
 
 
 def _open(entry: Entry, slide_mpp: float | None) -> Slide:

@@ -1,27 +1,29 @@
-"""`hepascope teach`: give a study's tissue its names."""
+"""`hepascope teach`: give a study's tissue its names, or tell it where the tumour is."""
 
-from collections.abc import Sequence
+import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
 from hepascope.cohort.table import write_table
 from hepascope.errors import InputError, UnsuitableSlideError
-from hepascope.runtime.progress import say
-from hepascope.slides.discover import files_in
+from hepascope.runtime.progress import progress, say
+from hepascope.settings import Settings
 from hepascope.slides.slide import open_slide
 from hepascope.steps.enrolment import Enrolment, announce_losses, enrol
+from hepascope.steps.readers import given_folder
 from hepascope.steps.results import TeachResult
 from hepascope.steps.setup import Location, pinned_encoder, settle
-from hepascope.steps.sources import Entry, usable
+from hepascope.steps.sources import usable
 from hepascope.steps.tile_extractor import TileExtractor
-from hepascope.steps.tissue import choose, cohort_patterns, map_tissue, read_choice
+from hepascope.steps.tissue import TissueSource, cohort_patterns, latest_patterns, map_tissue
+from hepascope.steps.tumour import Outlines, TumourSource, choose_tumour, chosen_tumour, network_folder
 from hepascope.store.study import Study
-from hepascope.tissue.classifier import TissueClassifier, load_classifier
+from hepascope.tissue.classes import TUMOUR
 from hepascope.tissue.pathfinder import PATHFINDER_MAPS, import_pasegnet
 from hepascope.tissue.teaching import annotated_tiles, fit_head, name_patterns
-
-ANNOTATION_SUFFIXES = (".geojson", ".json", ".xml")
+from hepascope.tissue.tumour import outlined_classes
 
 
 def teach(
@@ -32,85 +34,139 @@ def teach(
     pasegnet: Location | None = None,
     pathfinder_maps: Location | None = None,
     patterns: int | None = None,
+    tumour_annotations: Location | None = None,
+    deeplab: Location | None = None,
+    deeplab_backbone: Location | None = None,
     patient_pattern: str | None = None,
     table_encoding: str | None = None,
     device: str | None = None,
 ) -> TeachResult:
-    """Make a new tissue classifier from one source, and map the study's slides with it. Earlier ones are kept."""
-    if sum(source is not None for source in (annotations, names, pasegnet, pathfinder_maps, patterns)) != 1:
-        raise InputError("Give one of --annotations, --names, --pasegnet, --pathfinder-maps and --patterns.")
+    """From one source, make a new tissue classifier and map the slides with it, or settle where the tumour is.
+
+    Earlier classifiers and networks are kept.
+    """
+    sources = annotations, names, pasegnet, pathfinder_maps, patterns, tumour_annotations, deeplab
+    if sum(source is not None for source in sources) != 1:
+        raise InputError(
+            "Give one of --annotations, --names, --pasegnet, --pathfinder-maps, --patterns, --tumour-annotations "
+            "and --deeplab."
+        )
+    if deeplab_backbone is not None and not (deeplab and Path(deeplab).expanduser().is_dir()):
+        raise InputError("--deeplab-backbone is only for training. Give it with --deeplab and a folder of annotations.")
     target = Study.at(study)
     manifest = target.manifest()
     if manifest.get("kind") != "study" or "pinned_encoder" not in manifest:
         raise InputError(
-            f"{target.root} is not a study with tile features. Run `hepascope extract` on the slides first."
+            f"{target.root} is not a study with tile features or views. Run `hepascope extract` on the slides first."
         )
     flags = {"patient_pattern": patient_pattern, "table_encoding": table_encoding, "device": device}
     settings = settle(study, target, None, flags | {"seed": manifest["seed"]})
-    encoder, enrolled = pinned_encoder(settings, target), enrol(settings)
+    enrolled = enrol(settings)
+    if tumour_annotations is not None or deeplab is not None:
+        return _teach_tumour(target, enrolled, settings, tumour_annotations, deeplab, deeplab_backbone)
+
+    encoder, donors = pinned_encoder(settings, target), enrolled.sources.donors
     assert encoder
-    tiles, donors = TileExtractor(encoder, settings), enrolled.sources.donors
-    stored, lacking = tiles.with_stored(enrolled.entries, donors), UnsuitableSlideError("it has no tile features")
+    tiles = TileExtractor(encoder, settings)
+    lacking = UnsuitableSlideError("It has no tile features. Add them with `hepascope extract --steps tiles`.")
+    stored = tiles.with_stored(enrolled.entries, donors)
     encoded = enrolled.updated([e.stopped_by(lacking) if e.status == "ok" and not e.files else e for e in stored])
     encoded.require_a_slide()
-
-    accuracy = maps_folder = None
+    accuracy = None
     with target.locked():
         if annotations is not None:
-            classifier, accuracy = _from_annotations(_folder(annotations), encoded)
-            write_table(accuracy, target.tissue(classifier.id) / "accuracy.csv")
-            say("Share of each class's tiles that are classed right when their patient is held out:")
-            say(accuracy.round(2).to_string(index=False, na_rep="–"))
+            source, accuracy = _classes_from(Outlines(given_folder(annotations)), encoded)
+            write_table(accuracy, target.tissue(source.classifier.id) / "accuracy.csv")
+            _show(accuracy, "Share of each class's tiles that are classed right when their patient is held out:")
         elif names is not None:
-            classifier = name_patterns(_patterns(target), Path(names).expanduser(), settings.table_encoding)
+            found = latest_patterns(target)
+            named = name_patterns(found.classifier, Path(names).expanduser(), settings.table_encoding)
+            source = replace(found, classifier=named)
         elif pasegnet is not None:
-            classifier = import_pasegnet(Path(pasegnet).expanduser())
+            source = TissueSource(import_pasegnet(Path(pasegnet).expanduser()))
         elif patterns is not None:
-            classifier = cohort_patterns(encoded.entries, settings.seed, patterns)
+            source = cohort_patterns(encoded.entries, settings.seed, patterns)
         elif pathfinder_maps is not None:
-            classifier, maps_folder = PATHFINDER_MAPS, _folder(pathfinder_maps)
-        choose(target, classifier, maps_folder)
-        mapped = encoded.updated(map_tissue(encoded.entries, target, donors, tiles))
+            source = TissueSource(PATHFINDER_MAPS, given_folder(pathfinder_maps))
+        mapped = encoded.updated(map_tissue(encoded.entries, source, target, donors, tiles))
     mapped.require_a_slide()
     announce_losses([], mapped.entries)
-    return TeachResult(mapped.table(), target.tissue(classifier.id), accuracy)
+    return TeachResult(mapped.table(), target.tissue(source.classifier.id), accuracy)
 
 
-def _folder(location: Location) -> Path:
-    if not (folder := Path(location).expanduser().resolve()).is_dir():
-        raise InputError(f"{folder} is not a folder. Give the one that holds a file for each slide.")
-    return folder
-
-
-def _patterns(study: Study) -> TissueClassifier:
-    choice = read_choice(study)
-    if not (choice and choice.patterns):
-        raise InputError(
-            f"{study.root} has no patterns to name yet. Find them with `hepascope extract --steps tissue`."
-        )
-    return load_classifier(study.tissue(choice.patterns))
-
-
-def _from_annotations(folder: Path, enrolled: Enrolment) -> tuple[TissueClassifier, pd.DataFrame]:
-    pairs = _annotated(folder, usable(enrolled.entries))
-    slides = []
+def _classes_from(outlines: Outlines, enrolled: Enrolment) -> tuple[TissueSource, pd.DataFrame]:
+    pairs, slides = outlines.paired(enrolled.entries), []
+    announce_losses([], [entry for entry in enrolled.entries if outlines.files_of(entry)])
     for entry, file in pairs:
         with open_slide(entry.path, entry.mpp) as slide:
             slides.append(annotated_tiles(entry.files["features"], file, slide.bounds[:2]))
     patient_of = enrolled.patient_of_slide()
-    return fit_head(slides, [patient_of[entry.slide] for entry, _ in pairs])
+    classifier, accuracy = fit_head(slides, [patient_of[entry.slide] for entry, _ in pairs])
+    return TissueSource(classifier, taught_on=tuple(entry.identity for entry, _ in pairs)), accuracy
 
 
-def _annotated(folder: Path, entries: Sequence[Entry]) -> list[tuple[Entry, Path]]:
-    """A file is named like its slide, with or without the slide's extension. None is passed over in silence."""
-    by_name = {name.casefold(): entry for entry in entries for name in (entry.path.name, entry.slide)}
-    pairs = []
-    for file in files_in(folder):
-        if file.suffix.lower() in ANNOTATION_SUFFIXES:
-            if file.stem.casefold() not in by_name:
-                raise InputError(
-                    f"{file} is not named like a slide with features in this study, such as {entries[0].slide}. "
-                    "Rename it, or move it out of the folder."
-                )
-            pairs.append((by_name[file.stem.casefold()], file))
-    return pairs
+def _teach_tumour(
+    study: Study,
+    enrolled: Enrolment,
+    settings: Settings,
+    outlines: Location | None,
+    deeplab: Location | None,
+    backbone: Location | None,
+) -> TeachResult:
+    """Outlines and a network go together: each replaces only its own kind."""
+    enrolled.require_a_slide()
+    announce_losses([], enrolled.entries)
+    accuracy = None
+    with study.locked():
+        source = chosen_tumour(enrolled.sources.donors)
+        if outlines is not None:
+            source = replace(source, outlines=_checked(Outlines(given_folder(outlines)), enrolled))
+        elif deeplab is not None and (path := Path(deeplab).expanduser().resolve()).is_dir():
+            trained, accuracy = _network_from(_checked(Outlines(path), enrolled), enrolled, settings, backbone)
+            source = replace(trained, outlines=source.outlines)
+        else:
+            from hepascope.tissue.deeplab import load_tumour_network  # slow to import
+
+            source = TumourSource(source.outlines, load_tumour_network(path))
+        choose_tumour(study, source)
+        folder = network_folder(study, source.network.id if source.network and outlines is None else "")
+        if accuracy is not None:
+            write_table(accuracy, folder / "accuracy.csv")
+            _show(accuracy, "Agreement with each slide's outlines, over its tissue, when its patient is held out:")
+    command = shlex.join(["hepascope", "extract", str(study.root), "--out", str(study.root), "--steps", "views"])
+    say(f"Windows will be chosen from the tumour. To see them in {study.root / 'overlays' / 'windows'}, run:")
+    say(f"  {command}")
+    return TeachResult(enrolled.table(), folder, accuracy)
+
+
+def _checked(outlines: Outlines, enrolled: Enrolment) -> Outlines:
+    pairs = outlines.paired(enrolled.entries)
+    with_tumour = sum(TUMOUR in outlined_classes(file, (0, 0)) for _, file in pairs)
+    if not with_tumour:
+        raise InputError(f"No file in {outlines.folder} outlines tumour. Give those regions the class Tumor.")
+    say(f"Annotations: {len(pairs)} of {len(usable(enrolled.entries))} slides, {with_tumour} of them with tumour.")
+    return outlines
+
+
+def _network_from(
+    outlines: Outlines, enrolled: Enrolment, settings: Settings, backbone: Location | None
+) -> tuple[TumourSource, pd.DataFrame]:
+    from hepascope.runtime.device import choose_device
+    from hepascope.tissue.deeplab_training import TumourTeacher
+
+    pairs, patient_of = outlines.paired(enrolled.entries), enrolled.patient_of_slide()
+    weights = Path(backbone).expanduser() if backbone else None
+    teacher = TumourTeacher(weights, len(pairs), choose_device(settings.device), settings.seed)
+    with progress("Reading outlined slides", len(pairs)) as advance:
+        for entry, file in pairs:
+            with open_slide(entry.path, entry.mpp) as slide:
+                teacher.add(slide, file, entry.slide, patient_of[entry.slide])
+            advance(1)
+    with progress("Training DeepLabv3", 1) as advance:
+        network, accuracy = teacher.fit(advance)
+    return TumourSource(network=network, taught_on=tuple(entry.identity for entry, _ in pairs)), accuracy
+
+
+def _show(accuracy: pd.DataFrame, title: str) -> None:
+    say(title)
+    say(accuracy.round(2).to_string(index=False, na_rep="–"))

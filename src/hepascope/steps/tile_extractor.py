@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from hepascope.features import tiles as tile_step
 from hepascope.features.catalogue import Encoder
 from hepascope.features.files import write_features
 from hepascope.features.space import encoder_identity
 from hepascope.settings import Settings
-from hepascope.slides import tiling
-from hepascope.slides.slide import open_slide
+from hepascope.slides import stain, tiling
+from hepascope.slides.slide import Slide, open_slide
 from hepascope.slides.survey import survey_slide
 from hepascope.steps.extraction import Extractor, OnShare
 from hepascope.steps.sources import Entry
@@ -39,8 +39,10 @@ class TileExtractor(Extractor):
         return Engine(load_network(self.encoder, self.settings.encoder_folder), choose_device(self.settings.device))
 
     def fingerprint(self, entry: Entry) -> str:
-        versions = tiling.STEP_VERSION, tile_step.STEP_VERSION
-        return fingerprint(entry.identity, entry.mpp, self.settings.tiles, encoder_identity(self.encoder), versions)
+        tiles, versions = self.settings.tiles, (tiling.STEP_VERSION, tile_step.STEP_VERSION)
+        grid = tiles.model_dump(exclude={"normalise_stain"})
+        normalised = [stain.STEP_VERSION] if tiles.normalise_stain else []
+        return fingerprint(entry.identity, entry.mpp, grid, encoder_identity(self.encoder), versions, *normalised)
 
     def files(self, slide: str, study: Study) -> dict[str, Path]:
         return {"features": study.tiles(slide), "overlay": study.overlay(slide)}
@@ -52,18 +54,19 @@ class TileExtractor(Extractor):
         tiles = self.settings.tiles
         with open_slide(entry.path, entry.mpp) as slide:
             encoded = tile_step.encode_slide(slide, survey_slide(slide), self.engine, tiles, on_share)
-        write_features(
-            files["features"],
-            encoded.features,
-            encoded.xy_level0,
-            self.encoder,
-            tiles,
-            name=entry.slide,
-            mpp=slide.mpp,
-            level0_width=slide.dimensions[0],
-            level0_height=slide.dimensions[1],
-            slide_identity=entry.identity,
-            simulated=entry.simulated,
-        )
+        facts = slide_facts(entry, slide)
+        write_features(files["features"], encoded.features, encoded.xy_level0, self.encoder, tiles, **facts)
         write_picture(files["overlay"], encoded.overlay)
         return encoded.measures
+
+
+def slide_facts(entry: Entry, slide: Slide) -> dict[str, Any]:
+    """What a feature file says of its slide."""
+    return {
+        "name": entry.slide,
+        "mpp": slide.mpp,
+        "level0_width": slide.dimensions[0],
+        "level0_height": slide.dimensions[1],
+        "slide_identity": entry.identity,
+        "simulated": entry.simulated,
+    }

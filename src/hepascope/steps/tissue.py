@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from hepascope.errors import InputError
@@ -25,65 +26,93 @@ CHOICE = "tissue/choice.json"
 NAMES = "names.csv"
 
 
-class Choice(Strict):
+@dataclass(frozen=True)
+class TissueSource:
+    classifier: TissueClassifier
+    maps_folder: Path | None = None  # of PathFinder's maps, if they stand in for a classifier
+    taught_on: tuple[str, ...] = ()  # the identities of the slides that it was fitted on
+
+    def extractor(self, tiles: TileExtractor) -> TissueExtractor:
+        return TissueExtractor(self.classifier, tiles, self.maps_folder)
+
+
+class _Choice(Strict):
     """Classifiers never change; this says which of them the study uses now."""
 
     classifier: str
-    patterns: str | None = None  # the latest patterns, which a table of names refers to
     maps_folder: Path | None = None
+    taught_on: tuple[str, ...] = ()
+    patterns: str | None = None  # the latest patterns, which a table of names refers to
+    patterns_found_on: tuple[str, ...] = ()
 
 
-def read_choice(study: Study) -> Choice | None:
-    path = study.root / CHOICE
-    try:
-        return Choice.model_validate_json(path.read_bytes()) if path.is_file() else None
-    except ValueError:
-        raise InputError(f"{path} is damaged. Delete it and run `hepascope teach` again.") from None
+def chosen_tissue(studies: Sequence[Study]) -> TissueSource | None:
+    """Of the first of the studies that has tissue classes."""
+    for study in studies:
+        if choice := _read_choice(study):
+            return TissueSource(load_classifier(study.tissue(choice.classifier)), choice.maps_folder, choice.taught_on)
+    return None
 
 
-def choose(study: Study, classifier: TissueClassifier, maps_folder: Path | None = None) -> None:
-    earlier = read_choice(study)
-    patterns = classifier.id if classifier.card.source == "patterns" else earlier.patterns if earlier else None
+def latest_patterns(study: Study) -> TissueSource:
+    choice = _read_choice(study)
+    if not (choice and choice.patterns):
+        raise InputError(
+            f"{study.root} has no patterns to name yet. Find them with `hepascope extract --steps tissue`."
+        )
+    return TissueSource(load_classifier(study.tissue(choice.patterns)), taught_on=choice.patterns_found_on)
+
+
+def choose(study: Study, source: TissueSource) -> None:
+    classifier, earlier = source.classifier, _read_choice(study)
+    patterns = earlier.model_dump(include={"patterns", "patterns_found_on"}) if earlier else {}
+    if classifier.card.source == "patterns":
+        patterns = {"patterns": classifier.id, "patterns_found_on": source.taught_on}
     classifier.save(study.tissue(classifier.id))
-    choice = Choice(classifier=classifier.id, patterns=patterns, maps_folder=maps_folder)
+    choice = _Choice(classifier=classifier.id, maps_folder=source.maps_folder, taught_on=source.taught_on, **patterns)
     write_text(study.root / CHOICE, choice.model_dump_json(indent=1))
 
 
-def cohort_patterns(entries: Sequence[Entry], seed: int, count: int = len(PATTERNS)) -> TissueClassifier:
-    return find_patterns([entry.files["features"] for entry in usable(entries)], count, seed)
+def cohort_patterns(entries: Sequence[Entry], seed: int, count: int = len(PATTERNS)) -> TissueSource:
+    patterns = find_patterns([entry.files["features"] for entry in usable(entries)], count, seed)
+    return TissueSource(patterns, taught_on=tuple(entry.identity for entry in usable(entries)))
 
 
-def map_tissue(entries: Sequence[Entry], study: Study, donors: Sequence[Study], tiles: TileExtractor) -> list[Entry]:
-    """Map slides that have tile features. Patterns are found once; later slides are assigned to them."""
-    if not usable(entries):
-        return list(entries)
-    chosen = _chosen_classifier(entries, (study, *donors))
-    classifier, maps_folder = chosen or (cohort_patterns(entries, tiles.settings.seed), None)
-    choose(study, classifier, maps_folder)
-    say(f"Tissue classes: {classifier.card.source} ({classifier.id}).")
-    mapped = TissueExtractor(classifier, tiles, maps_folder).extract_missing(entries, study, donors)
-    if usable(mapped):
-        _show_classes(classifier, usable(mapped), study)
-    return mapped
-
-
-def _chosen_classifier(
-    entries: Sequence[Entry], studies: Sequence[Study]
-) -> tuple[TissueClassifier, Path | None] | None:
-    """None if there is none yet, or only patterns of features that the study no longer has."""
+def settle_tissue(entries: Sequence[Entry], studies: Sequence[Study], seed: int) -> TissueSource:
+    """The classes for slides that have tile features. Patterns are found once; later slides are assigned to them."""
+    with open_features(usable(entries)[0].files["features"]) as file:
+        space = file.space
     for study in studies:
-        if choice := read_choice(study):
-            classifier = load_classifier(study.tissue(choice.classifier))
-            with open_features(usable(entries)[0].files["features"]) as file:
-                difference = classifier.card.space and classifier.card.space.mismatch(file.space)
-            if not difference:
-                return classifier, choice.maps_folder
-            if classifier.card.source != "patterns":
+        if source := chosen_tissue([study]):
+            card = source.classifier.card
+            if not (difference := card.space and card.space.mismatch(space)):
+                return source
+            if card.source != "patterns":
                 raise InputError(
                     f"The tissue classes of {study.root} were taught on other features ({difference}). "
                     "Run `hepascope teach` again, with --annotations or --patterns."
                 )
-    return None
+    return cohort_patterns(entries, seed)
+
+
+def map_tissue(
+    entries: Sequence[Entry], source: TissueSource, study: Study, donors: Sequence[Study], tiles: TileExtractor
+) -> list[Entry]:
+    """Make `source` the study's own, map the slides with it, and show its classes."""
+    choose(study, source)
+    say(f"Tissue classes: {source.classifier.card.source} ({source.classifier.id}).")
+    mapped = source.extractor(tiles).extract_missing(entries, study, donors)
+    if usable(mapped):
+        _show_classes(source.classifier, usable(mapped), study)
+    return mapped
+
+
+def _read_choice(study: Study) -> _Choice | None:
+    path = study.root / CHOICE
+    try:
+        return _Choice.model_validate_json(path.read_bytes()) if path.is_file() else None
+    except ValueError:
+        raise InputError(f"{path} is damaged. Delete it and run `hepascope teach` again.") from None
 
 
 def _show_classes(classifier: TissueClassifier, entries: Sequence[Entry], study: Study) -> None:

@@ -1,18 +1,18 @@
 """Tissue classes from PathFinder (Liang et al., 2023): its PaSegNet checkpoint, or the maps that it wrote."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.special import softmax
 
-from hepascope.errors import InputError, SlideError, UnsuitableSlideError
+from hepascope.errors import InputError, SlideError
+from hepascope.features.tiles import encode_tiles
 from hepascope.runtime.weights import load_tensors
 from hepascope.settings import TileSettings
 from hepascope.slides.slide import Slide
 from hepascope.slides.stain import StainProfile, normalise_stain
-from hepascope.slides.tiling import Verdict, read_tiles
 from hepascope.tissue.classes import CLASSES
 from hepascope.tissue.classifier import ClassifierCard, TissueClassifier
 from hepascope.tissue.maps import TissueMap, map_from_tiles
@@ -67,17 +67,12 @@ def map_from_pixels(
     xy_level0: np.ndarray,
     stain: StainProfile,
     tiles: TileSettings,
+    on_share: Callable[[float], None] = lambda share: None,
 ) -> TissueMap:
     """PaSegNet's map from the normalised tiles of a grid. It was trained on 150 pixels, and DuXplore gives it 224."""
-    rows, scores = [], []
-    for batch in read_tiles(slide, xy_level0, tiles):
-        if (good := batch.verdict == Verdict.OK).any():
-            rows.append(batch.index[good])
-            scores.append(engine(normalise_stain(batch.pixels[good], stain)))
-    if not rows:
-        raise UnsuitableSlideError("No tile is usable: its tissue is all blurred, folded or under ink.")
-    xy_um = xy_level0[np.concatenate(rows)] * slide.mpp
-    return map_from_tiles(classifier, softmax(np.concatenate(scores), axis=1), xy_um, tiles.size_um)
+    scored = encode_tiles(slide, xy_level0, tiles, lambda pixels: engine(normalise_stain(pixels, stain)), on_share)
+    probabilities = softmax(scored.features.astype(np.float32), axis=1)
+    return map_from_tiles(classifier, probabilities, scored.xy_level0 * slide.mpp, tiles.size_um)
 
 
 def import_map(path: Path, slide: Slide) -> TissueMap:

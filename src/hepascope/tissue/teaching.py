@@ -1,24 +1,23 @@
 """Giving tissue its names: from a table of patterns, or from regions outlined on a few slides."""
 
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import shapely
 
 from hepascope.cohort.columns import known_column, known_columns, listed
 from hepascope.cohort.table import read_table, write_table
 from hepascope.errors import InputError
 from hepascope.features.files import open_features
 from hepascope.features.space import FeatureSpace
-from hepascope.slides.annotations import NO_CLASS, read_annotations, tile_classes
+from hepascope.slides.annotations import NO_CLASS, tile_classes
 from hepascope.tissue.classes import CLASSES, EMPTY, tissue_class
 from hepascope.tissue.classifier import ClassifierCard, TissueClassifier, linear_classifier
 from hepascope.tissue.maps import tile_geometry
+from hepascope.tissue.tumour import outlined_classes
 
 _PATTERN_COLUMNS = ("pattern", "patterns", "patternnumber", "cluster")
 _CLASS_COLUMNS = ("class", "tissueclass", "tissue", "name", "label")
@@ -81,14 +80,11 @@ class AnnotatedTiles:
 
 def annotated_tiles(features: Path, annotations: Path, bounds_origin: Sequence[int] = (0, 0)) -> AnnotatedTiles:
     """A seeded sample of each class from one slide's stored tiles. `bounds_origin` is `slide.bounds[:2]`."""
-    areas = defaultdict(list)
-    for written, area in read_annotations(annotations, bounds_origin).items():
-        if not written.endswith("*"):  # QuPath's mark for a class that is to be ignored
-            areas[tissue_class(written, annotations)].append(area)
+    areas = outlined_classes(annotations, bounds_origin)
     rng = np.random.default_rng(0)
     with open_features(features) as file:
         xy_level0, mpp, tile_um = tile_geometry(features, file)
-        labels = tile_classes([shapely.union_all(areas[name]) for name in CLASSES], xy_level0, tile_um / mpp)
+        labels = tile_classes([areas.get(name) for name in CLASSES], xy_level0, tile_um / mpp)
         if (labels == NO_CLASS).all():
             raise InputError(
                 f"No region in {annotations} covers more than half of a tissue tile ({tile_um:g} µm) of its slide. "
