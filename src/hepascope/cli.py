@@ -62,7 +62,7 @@ Encoding = Annotated[str | None, _flag("NAME", "Of text tables that are not UTF-
 Encoder = Annotated[str | None, _flag("NAME", "auto (default), a listed encoder, a hub id or a folder.")]
 EncoderFolder = Annotated[Path | None, _flag("DIR", "A local copy of the encoder's files, in place of a download.")]
 SlideMpp = Annotated[float | None, _flag("MICRONS", "Pixel size of slides that state no plausible one.")]
-Steps = Annotated[str | None, _flag("A,B", "What to extract: tiles (default), tissue, nuclei.")]
+Steps = Annotated[str | None, _flag("A,B", "What to extract: tiles (default), views, tissue, nuclei.")]
 NucleiNetwork = Annotated[str | None, _flag("NAME", "compact (default, bundled), hovernet, or a checkpoint file.")]
 NucleiJson = Annotated[
     Path | None, _flag("DIR", "HoVer-Net's or CellViT's JSON files, to import in place of a network.")
@@ -167,17 +167,20 @@ def extract(
 
 @app.command()
 def teach(
-    study: Annotated[Path, typer.Argument(metavar="STUDY", help="A study with tile features.", show_default=False)],
+    study: Annotated[Path, typer.Argument(metavar="STUDY", help="An extracted study.", show_default=False)],
     names: Annotated[Path | None, _flag("TABLE", "A class for each pattern.")] = None,
     annotations: Annotated[Path | None, _flag("DIR", "QuPath GeoJSON or ASAP XML, named like the slides.")] = None,
     pasegnet: Annotated[Path | None, _flag("FILE", "PathFinder's PaSegNet checkpoint.")] = None,
     pathfinder_maps: Annotated[Path | None, _flag("DIR", "PathFinder's .npy maps, named like the slides.")] = None,
     patterns: Annotated[int | None, _flag("N", "Find N unnamed patterns afresh.")] = None,
+    tumour_annotations: Annotated[Path | None, _flag("DIR", "Tumour outlines, from which windows are chosen.")] = None,
+    deeplab: Annotated[Path | None, _flag("DIR|FILE", "Outlines to train a tumour network on, or its weights.")] = None,
+    deeplab_backbone: Annotated[Path | None, _flag("FILE", "ResNet-18's weights, in place of a download.")] = None,
     patient_pattern: Pattern = None,
     table_encoding: Encoding = None,
     device: Device = None,
 ) -> None:
-    """Give tissue its names, from one of five sources, and map the slides again."""
+    """Give tissue its names and map the slides again, or say where the tumour is."""
     _finish(hs.teach(**_given(locals())))
 
 
