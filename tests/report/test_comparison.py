@@ -31,11 +31,13 @@ def summary_of(table, task, left_out=(), folds=5, noise=0.01, lead=0.2):
     outcomes = pd.DataFrame({"label": np.tile(["HCC", "HCC", "HCC", "ICC"], 5)}, [f"p{n}" for n in range(20)])
     predictions = pd.DataFrame({"patient": outcomes.index, "repeat": 0, "fold": np.arange(20) // 4})
     slides = predictions.loc[predictions.index.repeat(np.tile([1, 1, 1, 3], 5))]
-    models = {}
+    models, design = {}, {"tested_share": 0.2, "weight": 1}
     for index, model in enumerate(name for name in TABLES[table] if name not in left_out):
         values = random.normal(0.6 + lead * (index == 0), noise, (folds, len(METRICS[task])))
         keys = {"model": model, "protocol": "patients", "repeat": 0, "fold": range(folds)}
-        models[model] = HeldOut(predictions, slides, pd.DataFrame(values, columns=METRICS[task]).assign(**keys))
+        models[model] = HeldOut(
+            predictions, slides, pd.DataFrame(values, columns=METRICS[task]).assign(**keys, **design)
+        )
     return SimpleNamespace(
         settings=Settings(slides=".", models=table),
         findings=Findings(Survival() if task == "survival" else Subtype(("HCC", "ICC")), outcomes, models),

@@ -1,4 +1,4 @@
-"""Which tissue raises or lowers Macro-Net's risk: each window of the map is turned to glass and scored again."""
+"""Which tissue raises or lowers Macro-Net's risk: each window of the map is hidden in turn, and the map scored again."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -66,15 +66,17 @@ def occlusion_heat(folds: Sequence[FoldModel], tissue: SlideTissue, made_from: s
 
 
 def risk_drops(voters: Voters, image: np.ndarray, empty: int) -> np.ndarray:
-    """(side, side): the risk of the map (classes, side, side) minus its risk with a window there made empty.
+    """(side, side): the risk of the map (classes, side, side) minus its risk with a window there hidden.
 
-    The networks share out the four grids instead of each scoring all, which blurs no less and costs a quarter.
+    A window's tissue is replaced by the slide's average mix. Glass would punch a hole in the tumour, which a network
+    that has learnt to fear necrosis reads as more of it.
+    The networks share out the four grids instead of each scoring all, which costs a quarter.
     """
     side = image.shape[1]
     window = side // WINDOWS_PER_SIDE
-    glass = np.zeros_like(image)
-    glass[empty] = image.sum(axis=0)  # the padding around the tissue's box stays zero
-    has_tissue = (image != glass).any(axis=0)
+    tissue = np.delete(image, empty, axis=0).sum(axis=0)
+    average = image.sum(axis=(1, 2), keepdims=True) / tissue.sum() * tissue
+    average[empty] = image[empty]
     drops = np.zeros((side, side))
     for index, (network, weight) in enumerate(voters):
         whole = network.score_maps(image[None])[0, 0]
@@ -82,9 +84,9 @@ def risk_drops(voters: Voters, image: np.ndarray, empty: int) -> np.ndarray:
         for shift in shifts:
             rows, columns = (np.arange(side) + np.array(shift)[:, None] * (window // 2)) // window
             window_at = rows[:, None] * side + columns
-            windows, drop = np.unique(window_at[has_tissue]), np.zeros(window_at.max() + 1)
+            windows, drop = np.unique(window_at[tissue > 0]), np.zeros(window_at.max() + 1)
             for chunk in np.array_split(windows, -(-len(windows) * image.size // _CHUNK_VALUES)):
-                occluded = np.where(window_at == chunk[:, None, None, None], glass, image)
+                occluded = np.where(window_at == chunk[:, None, None, None], average, image)
                 drop[chunk] = whole - network.score_maps(occluded)[:, 0]
             drops += weight / len(shifts) * drop[window_at]
     return drops

@@ -12,7 +12,6 @@ from hepascope.models.catalogue import MODELS, TABLES
 from hepascope.report import comparison_figures
 from hepascope.report.comparison_scores import (
     COMPARED,
-    PER_SLIDE,
     FoldScores,
     anova_table,
     paired_table,
@@ -24,7 +23,7 @@ from hepascope.report.section import Section
 from hepascope.report.summary import StudySummary
 from hepascope.report.wording import p_value
 from hepascope.stats.comparisons import SIGNIFICANCE
-from hepascope.validation.scores import metric
+from hepascope.validation.scores import SLIDE_PREFIX, metric
 
 _LOWER_IS_BETTER = ("ibs", "ipcw_mae", "ipcw_mae_months")
 _PLAIN = (
@@ -184,7 +183,7 @@ def _argus_scores(summary: StudySummary, scores: FoldScores, design: pd.DataFram
     shown = {**{model: scores[model] for model in design.index}, **without_slides(findings)}
     levels = {"Scores per patient": score_table(shown, metrics)}
     if findings.task.name == "subtype":
-        levels["Scores per slide"] = score_table(shown, [PER_SLIDE + name for name in metrics])
+        levels["Scores per slide"] = score_table(shown, [SLIDE_PREFIX + name for name in metrics])
     note = f"{_SPREAD} {summary.encoder_note}"
     tests = paired_table(scores, findings.headline)
     grids = [_score_grid(caption, table, _with_spread, note, design) for caption, table in levels.items()]
@@ -207,7 +206,7 @@ def _score_grid(
         [(model,), *((text,) for text in design.loc[model]), *(cells.get((model, name), ("–",)) for name in metrics)]
         for model in models
     ]
-    return Grid(caption, ["Model", *design, *(metric(n.removeprefix(PER_SLIDE)).title for n in metrics)], rows, note)
+    return Grid(caption, ["Model", *design, *(metric(n.removeprefix(SLIDE_PREFIX)).title for n in metrics)], rows, note)
 
 
 def _with_plain_interval(row: Any) -> Cell:

@@ -11,10 +11,9 @@ from hepascope.report.wording import CHANCE
 from hepascope.stats import classification
 from hepascope.stats.comparisons import paired_tests, plain_interval, repeated_anova
 from hepascope.validation.findings import Findings
-from hepascope.validation.scores import FOLD_KEYS, difference, estimates
+from hepascope.validation.scores import DESIGN_KEYS, FOLD_KEYS, SLIDE_PREFIX, _design, difference, estimates
 
 FoldScores = Mapping[str, pd.DataFrame]  # by model
-PER_SLIDE = "slide_"
 MAJORITY, NO_SLIDES = "Always the commonest class", "Kaplan-Meier, without slides"
 
 _CLASS_METRICS = {
@@ -42,7 +41,7 @@ def paired_table(scores: FoldScores, name: str) -> pd.DataFrame:
     """The first model against each other one."""
     (model, first), *others = scores.items()
     gaps = {other: difference(first, fold_scores, name) for other, fold_scores in others}
-    return paired_tests(gaps, first["repeat"].nunique()).assign(model=model, metric=name)
+    return paired_tests(gaps, _design(first)[1]).assign(model=model, metric=name)
 
 
 def anova_table(scores: FoldScores, name: str, factors: pd.Index | None = None) -> pd.DataFrame:
@@ -56,9 +55,10 @@ def without_slides(findings: Findings) -> FoldScores:
     """What is scored by one answer for everybody, learnt from the training fold."""
     held_out = findings.models[findings.primary]
     fold_scores = held_out.fold_scores
+    keys = fold_scores[[*FOLD_KEYS, *DESIGN_KEYS]]
     if not isinstance(findings.task, Subtype):
         c_index = np.where(fold_scores["c_index"].isna(), math.nan, CHANCE)
-        return {NO_SLIDES: fold_scores[FOLD_KEYS].assign(c_index=c_index, ibs=fold_scores["ibs_kaplan_meier"])}
+        return {NO_SLIDES: keys.assign(c_index=c_index, ibs=fold_scores["ibs_kaplan_meier"])}
     codes = pd.Series(findings.task.codes(findings.outcomes), findings.outcomes.index)
     rows = []
     for repeat, fold in fold_scores[["repeat", "fold"]].to_numpy():
@@ -70,8 +70,8 @@ def without_slides(findings: Findings) -> FoldScores:
         rows.append(
             {
                 prefix + name: score(codes[tested].to_numpy(), np.tile(answer, (len(tested), 1)))
-                for prefix, tested in (("", patients), (PER_SLIDE, slides))
+                for prefix, tested in (("", patients), (SLIDE_PREFIX, slides))
                 for name, score in _CLASS_METRICS.items()
             }
         )
-    return {MAJORITY: fold_scores[FOLD_KEYS].join(pd.DataFrame(rows, fold_scores.index))}
+    return {MAJORITY: keys.join(pd.DataFrame(rows, fold_scores.index))}

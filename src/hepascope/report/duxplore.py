@@ -22,11 +22,11 @@ from hepascope.slides.survey import Survey, survey_slide
 from hepascope.stats.comparisons import SIGNIFICANCE
 from hepascope.tissue.classes import COLOURS, PATTERNS
 from hepascope.tissue.pictures import contact_sheet
-from hepascope.validation.findings import EVENTS_PER_COVARIATE
+from hepascope.validation.hazards import EVENTS_PER_COVARIATE
 
 SLIDES_AT_EACH_END = 2
 EXAMPLE_TILES = 6
-FEATURES_LISTED = 12
+FEATURES_LISTED = 8
 
 _MEASURES = {
     "n_ratio": "N-ratio",

@@ -1,6 +1,5 @@
 """A heat map over its slide's thumbnail."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,6 +8,7 @@ import numpy as np
 from matplotlib import colormaps
 
 from hepascope.explain.heat import Heat
+from hepascope.slides.overlay import scale_bar
 from hepascope.slides.survey import Survey
 
 Box = tuple[float, float, float, float]  # left, top, right and bottom, in µm from the level-0 origin
@@ -121,12 +121,10 @@ def _draw_legend(footer: np.ndarray, scale: _Scale) -> None:
 
 
 def _draw_scale_bar(footer: np.ndarray, mpp: float) -> None:
-    longest_um = LONG_SIDE_PX / 4 * mpp
-    decade = 10 ** math.floor(math.log10(longest_um))
-    bar_um = max(step * decade for step in (1, 2, 5) if step * decade <= longest_um)
+    bar_um, label = scale_bar(LONG_SIDE_PX / 4 * mpp)
     right = LONG_SIDE_PX - _MARGIN_PX
     footer[48:54, right - round(bar_um / mpp) : right] = _TEXT
-    _write(footer, f"{bar_um / 1000:g} mm", right, 34, ends_at_x=True)
+    _write(footer, label, right, 34, ends_at_x=True)
 
 
 def _write(picture: np.ndarray, text: str, x: int, y: int, ends_at_x: bool = False) -> None:
