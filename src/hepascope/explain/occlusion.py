@@ -1,4 +1,4 @@
-"""Which tissue raises or lowers Macro-Net's risk: each window of the map is hidden in turn, and the map scored again."""
+"""Which tissue raises or lowers Macro-Net's risk: each window of the map is hidden, and the map scored again."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

@@ -34,6 +34,12 @@ _MEASURES = {
     "fib_edge": "FIB-edge",
     "necrosis_distribution": "Necrosis distribution",
 }
+_FAMILIAR = {
+    "Mean_AreaShape_Area": "Size (mean area, µm²)",
+    "StDev_AreaShape_Area": "Variation in size (SD of area, µm²)",
+    "Mean_Intensity_MeanIntensity": "Darkness (mean haematoxylin)",
+    "Mean_AreaShape_FormFactor": "Roundness (mean form factor)",
+}
 
 
 def survival_section(explanation: SurvivalExplanation, subjects: Subjects) -> Section:
@@ -159,15 +165,13 @@ def _structure_sentence(ratios: pd.DataFrame | None, subjects: Subjects, titles:
         return too_few if "event" in subjects.outcomes else ""
     alone = ratios[ratios["kind"] == "univariable"]
     clear = alone[alone["q"] < SIGNIFICANCE]
-    sides = {"worse": clear[clear["hazard_ratio"] > 1], "better": clear[clear["hazard_ratio"] < 1]}
+    sides = {"Worse": clear[clear["hazard_ratio"] > 1], "Better": clear[clear["hazard_ratio"] < 1]}
     claims = [
-        f"{side} outcomes with more {', '.join(rows['covariate'].map(titles))}"
+        f"{side} outcomes went with higher values of {' and of '.join(rows['covariate'].map(titles))}."
         for side, rows in sides.items()
         if len(rows)
     ]
-    if not claims:
-        return "Taken one at a time, none of these is seen to go with the outcome."
-    return f"Taken one at a time (q < {SIGNIFICANCE}), patients had {'; and '.join(claims)}."
+    return " ".join(claims) or "Taken one at a time, none of these is seen to go with the outcome."
 
 
 def _few_events(ratios: pd.DataFrame | None) -> str:
@@ -197,17 +201,11 @@ def _pattern_tiles(name: str, shares: pd.Series, subjects: Subjects) -> np.ndarr
 def _nuclei(nuclei: NuclearFindings, subjects: Subjects) -> Section:
     features = nuclei.features
     selected = features[features["selected"]]
-    rows = [
-        [
-            (figures.feature_title(str(row.Index)),),
-            ("Higher" if row.effect > 0 else "Lower",),
-            (f"{row.median_low_risk:.3g}",),
-            (f"{row.median_high_risk:.3g}",),
-            (p_value(row.q),),
-        ]
-        for row in selected[:FEATURES_LISTED].itertuples()
-    ]
-    header = ["Feature (summarised over a tile's nuclei)", "In high risk", "Low-risk median", "High-risk median", "q"]
+    familiar = features.loc[[name for name in _FAMILIAR if name in features.index]]
+    grids = {
+        "features": _feature_grid("Selected feature", selected[:FEATURES_LISTED].rename(index=figures.feature_title)),
+        "familiar": _feature_grid("Familiar features, selected or not", familiar.rename(index=_FAMILIAR)),
+    }
     fullest = nuclei.tiles.sort_values("nuclei", kind="stable").groupby("patient")[["slide", "pool_row"]].last()
 
     def examples(patients: pd.Index, title: str) -> np.ndarray:
@@ -220,7 +218,7 @@ def _nuclei(nuclei: NuclearFindings, subjects: Subjects) -> Section:
     by_patient = pd.concat([nuclei.is_high.rename("high_risk"), nuclei.values], axis="columns")
     return Section(
         "",
-        {"nuclei": nuclei, "selected": len(selected), "features": Grid("", header, rows)},
+        {"nuclei": nuclei, "selected": len(selected), **grids},
         {
             "nuclear_features": features.reset_index(names="feature"),
             "nuclear_features_by_patient": by_patient.reset_index(names="patient"),
@@ -231,3 +229,12 @@ def _nuclei(nuclei: NuclearFindings, subjects: Subjects) -> Section:
             "tiles_low_risk": examples(nuclei.is_high.index, "Lowest risk"),
         },
     )
+
+
+def _feature_grid(title: str, features: pd.DataFrame) -> Grid:
+    rows = []
+    for name, row in features.iterrows():
+        direction = "No clear difference" if row["q"] >= SIGNIFICANCE else "Higher" if row["effect"] > 0 else "Lower"
+        medians = (f"{row[key]:.3g}" for key in ("median_low_risk", "median_high_risk"))
+        rows.append([(text,) for text in (str(name), *medians, direction, p_value(row["q"]))])
+    return Grid("", [title, "Low risk", "High risk", "At high risk", "q"], rows)
