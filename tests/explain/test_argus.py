@@ -93,7 +93,11 @@ def make_subjects(folder, patients=8, first=(0, 0), members=None):
     return Subjects(
         cases=cases,
         outcomes=pd.DataFrame({"label": (["HCC", "ICC"] * 4)[:patients]}, ids),
-        scores={"argus": pd.DataFrame({"p_HCC": 1 - p_icc, "p_ICC": p_icc})},
+        scores={
+            "argus": pd.DataFrame(
+                {"p_HCC": 1 - p_icc, "p_ICC": p_icc, "predicted": np.where(p_icc > 0.5, "ICC", "HCC")}
+            )
+        },
         panels=lambda _: (([SimpleNamespace(members=own)], ids[4 * i : 4 * i + 4]) for i, own in enumerate(members)),
         fingerprints={"argus": "first"},
         open_slide=lambda _: marked_slide(first),
@@ -201,7 +205,8 @@ def test_survival_is_grouped_by_risk_and_shows_the_outcomes_that_fit_worst(tmp_p
 
 
 @pytest.mark.parametrize(
-    ("scores", "group"), [({"risk": [0.5]}, "High risk"), ({"p_p_1": [0.6], "p_<b>": [0.4]}, "p_1")]
+    ("scores", "group"),
+    [({"risk": [0.5]}, "High risk"), ({"p_HCC": [0.6], "p_ICC": [0.4], "predicted": ["ICC"]}, "ICC")],
 )
 def test_one_new_patient_without_an_outcome_is_explained_without_a_test(tmp_path, scores, group):
     subjects = make_subjects(tmp_path, patients=1)

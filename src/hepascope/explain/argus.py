@@ -107,8 +107,4 @@ def _groups(subjects: Subjects) -> tuple[Grouping, pd.Series]:
         return "risk group", (scores["risk"] > 0).map({True: HIGH_RISK, False: LOW_RISK})
     if "label" in subjects.outcomes:
         return "subtype", subjects.outcomes["label"].reindex(scores.index)
-    return "predicted subtype", predicted_classes(scores)
-
-
-def predicted_classes(scores: pd.DataFrame) -> pd.Series:
-    return scores.idxmax(axis=1).str.removeprefix("p_")
+    return "predicted subtype", scores["predicted"]

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from hepascope.errors import SlideError
-from hepascope.explain.argus import HIGH_RISK, MODEL, ArgusExplanation, Cells, predicted_classes
+from hepascope.explain.argus import HIGH_RISK, MODEL, ArgusExplanation, Cells
 from hepascope.explain.attention import BOX, TOP_PERCENT, load_windows, on_tissue
 from hepascope.explain.composition import MIN_GROUP_PATIENTS, NUCLEUS_COLOURS, shown_types
 from hepascope.explain.heat import load_heat
@@ -21,7 +21,7 @@ from hepascope.report.argus_pictures import DETAIL_UM, window_pictures
 from hepascope.report.figures import RISK_GROUPS
 from hepascope.report.heat import draw_heat
 from hepascope.report.section import Section
-from hepascope.report.style import COLUMN_INCHES, INK, colour, house_style
+from hepascope.report.style import COLUMN_INCHES, INK, colour
 from hepascope.report.wording import p_value
 from hepascope.slides.survey import survey_slide
 
@@ -54,8 +54,7 @@ def argus_section(explanation: ArgusExplanation, subjects: Subjects) -> Section:
         tables["attention_patients"] = groups.to_frame().join(cells.patients).rename_axis("patient")
         if cells.patients["nuclei"].any():
             tables["attention_cell_tests"] = _tests_table(cells, groups)
-            with house_style():
-                figures["attention_cells"] = composition_plot(cells, groups)
+            figures["attention_cells"] = composition_plot(cells, groups)
     counted = groups[cells.patients.index[cells.patients["nuclei"] > 0]] if cells else groups
     facts = {
         "grouping": explanation.grouping,
@@ -83,12 +82,13 @@ def choose_examples(explanation: ArgusExplanation, subjects: Subjects) -> Iterat
             sureness = own["risk"].abs()
             worst, role = _worst_by_survival(group == HIGH_RISK, outcomes) or (sureness.idxmin(), "least sure")
         else:
-            sureness = own[f"p_{group}"]
+            # Among three classes or more, a wrong call need not have the lowest probability.
+            sureness = own[f"p_{group}"] + (own["predicted"] == group)
             worst, role = sureness.idxmin(), "worst" if "label" in outcomes else "least sure"
         median = sureness.sort_values(kind="stable").index[(len(own) - 1) // 2]
         roles = {median: "median"} | {worst: role if len(own) > 1 else "only patient"}
         for patient, own_role in roles.items():
-            yield Example(str(patient), str(group), own_role, _verdict(own.loc[[patient]], outcomes.loc[patient]))
+            yield Example(str(patient), str(group), own_role, _verdict(own.loc[patient], outcomes.loc[patient]))
 
 
 def _worst_by_survival(is_high_risk: bool, outcomes: pd.DataFrame) -> tuple[object, str] | None:
@@ -100,14 +100,14 @@ def _worst_by_survival(is_high_risk: bool, outcomes: pd.DataFrame) -> tuple[obje
     return (months.idxmin(), "earliest event") if len(months) else None
 
 
-def _verdict(score: pd.DataFrame, outcome: pd.Series) -> str:
+def _verdict(score: pd.Series, outcome: pd.Series) -> str:
     if "risk" in score:
-        said = f"Risk {score['risk'].item():+.2f}"
+        said = f"Risk {score['risk']:+.2f}"
         if "event" not in outcome:
             return said
         return f"{said}; {'event' if outcome['event'] else 'censored'} at {outcome['time_months']:.1f} months"
-    called = predicted_classes(score).item()
-    said = f"Called {called}, with probability {score.max(axis=1).item():.2f}"
+    called = score["predicted"]
+    said = f"Called {called}, with probability {score[f'p_{called}']:.2f}"
     return f"{said}: {'right' if called == outcome['label'] else 'wrong'}" if "label" in outcome else said
 
 
