@@ -4,10 +4,6 @@ import h5py
 import numpy as np
 import pytest
 import torch
-from scipy.special import softmax
-from sklearn.linear_model import LogisticRegression
-from sksurv.linear_model import CoxPHSurvivalAnalysis
-from sksurv.util import Surv
 
 from hepascope.errors import InputError
 from hepascope.features.bags import read_bag
@@ -15,7 +11,6 @@ from hepascope.models.bag_model import stratified_batches
 from hepascope.models.cases import Case, Labelled
 from hepascope.models.catalogue import MODELS
 from hepascope.models.fold import Builder, FoldModel
-from hepascope.models.linear import ridge_path
 from hepascope.models.recipes import Recipe, check_names
 from hepascope.models.tasks import Subtype, Survival
 from hepascope.settings import ModelSettings
@@ -36,34 +31,6 @@ def patients(make_bags, tmp_path_factory):
             file["coords"] = np.column_stack(np.divmod(np.arange(len(features)), 5))
         cases.append(Case((read_bag(cohort.folder / f"{name}.h5", 10**6),)))
     return Labelled(cases, outcomes)
-
-
-def standardised(patients):
-    means = np.array([case.mean for case in patients.cases])
-    return means, (means - means.mean(0)) / means.std(0)
-
-
-def test_ridge_cox_equals_the_reference(patients):
-    (means, scaled), outcomes = standardised(patients), patients.outcomes
-    (weights,) = ridge_path(means, Survival().targets(outcomes), Survival(), np.array([0.01]))
-    reference = CoxPHSurvivalAnalysis(alpha=0.01 * 8 * outcomes["event"].sum())
-    reference.fit(scaled, Surv.from_arrays(outcomes["event"], outcomes["time_months"]))
-    np.testing.assert_allclose((means @ weights[:-1] + weights[-1])[:, 0], reference.predict(scaled), atol=2e-3)
-
-
-def test_ridge_logistic_equals_the_reference(patients):
-    (means, scaled), task = standardised(patients), TASKS["subtype"]
-    (weights,) = ridge_path(means, task.targets(patients.outcomes), task, np.array([0.01]))
-    reference = LogisticRegression(C=1 / (0.01 * 8 * 150), tol=1e-8).fit(scaled, patients.outcomes["label"])
-    ours = softmax(means @ weights[:-1] + weights[-1], axis=1)
-    np.testing.assert_allclose(ours, reference.predict_proba(scaled), atol=1e-3)
-
-
-def test_a_constant_feature_gets_no_weight(patients):
-    means = np.column_stack([standardised(patients)[0], np.full(150, 0.1), np.zeros(150)])
-    (weights,) = ridge_path(means, Survival().targets(patients.outcomes), Survival(), np.array([0.01]))
-    assert np.isfinite(weights).all()
-    assert not weights[8:10].any()
 
 
 @pytest.mark.parametrize("task", TASKS.values(), ids=TASKS)

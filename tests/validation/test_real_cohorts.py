@@ -26,12 +26,20 @@ def test_lihc_survival(real_data, workbook, tmp_path):
     ).metrics
     assert (metrics["patients"], metrics["events"]) == (356, 127)
     assert metrics["models"]["linear"]["c_index"]["mean"] == pytest.approx(0.705, abs=0.025)
+    assert any("site alone predicts" in warning for warning in metrics["warnings"])
 
 
 def test_luad_against_lusc(real_data, workbook, tmp_path):
     settings = {"task": "subtype", "label": "type", "where": "type=LUAD,LUSC", "models": "linear"}
     metrics = hs.run(real_data / "bags", clinical=workbook, out=tmp_path, **settings).metrics
     assert metrics["models"]["linear"]["auc"]["mean"] == pytest.approx(0.932, abs=0.015)
+
+
+def test_lihc_against_chol_is_called_a_batch_artefact(real_data, workbook, tmp_path):
+    settings = {"task": "subtype", "label": "type", "where": "type=LIHC,CHOL", "models": "linear"}
+    warnings = " ".join(hs.run(real_data / "bags", clinical=workbook, out=tmp_path, **settings).metrics["warnings"])
+    assert "probable batch artefact" in warnings
+    assert "inseparable" not in warnings
 
 
 def test_twenty_shuffles_of_lihc_outcomes_average_chance(real_data, workbook, tmp_path):

@@ -40,15 +40,28 @@ _GENERAL = {
         {"bag"},
         "a ridge-penalised linear model on the standardised mean of a patient's tile features",
         is_quick=True,
+        version=2,
+    ),
+    "covariance": ModelRow(
+        "covariance:Covariance",
+        {"bag"},
+        "a ridge-penalised linear model on the matrix logarithm of the covariance of a patient's tile features",
+        is_quick=True,
+    ),
+    "kernel": ModelRow(
+        "kernel:Kernel",
+        {"bag"},
+        "a ridge-penalised model with a Gaussian kernel on mean tile features, by random Fourier features",
+        is_quick=True,
     ),
     "clinical": ModelRow(
         "clinical:Clinical", {"covariates"}, "a ridge-penalised linear model on the covariates", is_quick=True
     ),
     "ensemble+clinical": ModelRow(
-        "clinical:WithCovariates",
+        "with_clinical:WithClinical",
         {"covariates"},
-        "a ridge-penalised linear model on the covariates and the ensemble's validation scores",
-        parts=("ensemble",),
+        "a weighted sum of the ensemble's and the clinical model's scores, with weights learnt on validation scores",
+        parts=("ensemble", "clinical"),
     ),
     "site-only": ModelRow("clinical:SiteOnly", {"site"}, "a ridge-penalised linear model on the hospital alone"),
 }
@@ -139,8 +152,8 @@ MODELS: dict[str, ModelRow] = {
 
 # Each is taken where the input can feed it.
 ENSEMBLE_PARTS: dict[TaskName, tuple[str, ...]] = {
-    "survival": ("linear", "abmil", "duxplore"),
-    "subtype": ("linear", "abmil", "argus"),
+    "survival": ("linear", "covariance", "abmil", "duxplore"),
+    "subtype": ("linear", "kernel", "covariance", "abmil", "argus"),
 }
 
 # Names for several models at once. The first is the primary one, and those that the input cannot feed are left out.
