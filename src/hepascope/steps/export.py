@@ -1,6 +1,7 @@
 """`hepascope export`: a study's models with every weight they need, for use on a machine with no network."""
 
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 from hepascope.errors import InputError
@@ -14,13 +15,16 @@ from hepascope.store.atomic import replacing
 from hepascope.store.study import Study
 
 
-def export(study: Location, *, out: Location, format: str = "bundle") -> Path:
-    """Write a bundle to `out`, which `predict` takes in place of the study. It holds no patient's id or features."""
+def export(study: Location, *, out: Location, format: str = "bundle", models: Sequence[str] | None = None) -> Path:
+    """Write a bundle to `out`, which `predict` takes in place of the study. It holds no patient's id or features.
+
+    It has all finished models, or `models`, of which the first is then the primary one.
+    """
     if format != "bundle":
         raise InputError(f"--format {format} is not known. Use bundle.")
     source, bundle = Study.at(study), Study.at(out)
     bundle.check_writable_as("bundle")
-    cards = trained_models(source, finished_names(source))
+    cards = trained_models(source, models or finished_names(source))
     first = next(iter(cards.values()))
     if any(card.analysis != first.analysis for card in stored_cards(bundle.root).values()):
         raise InputError(f"--out {bundle.root} holds the models of another study. Give a new folder.")
