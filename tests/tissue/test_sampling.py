@@ -6,7 +6,7 @@ from hepascope.settings import TileSettings
 from hepascope.slides.stain import TARGET
 from hepascope.tissue.classes import CLASSES, PATTERNS
 from hepascope.tissue.pool import load_pool, write_pool
-from hepascope.tissue.sampling import category_slots, example_tiles, sample_stack
+from hepascope.tissue.sampling import category_slots, draw_stacks, example_tiles, read_stack, sample_stack
 
 AS_IT_IS = TARGET.model_copy(update={"stains_found": 0})
 TILES = TileSettings(size_px=32)
@@ -115,3 +115,11 @@ def test_examples_are_of_one_class_and_from_large_and_small_slides_alike(pool_of
     assert classes_shown(tiles) == [2] * 32
     assert 8 <= np.count_nonzero(tiles[:, 0, 0, 2] > 100) <= 24
     assert (len(example_tiles(pools, "necrosis")), len(example_tiles(pools, "reaction"))) == (2, 0)
+
+
+@pytest.mark.parametrize("sampler", ["category", "random", "tumour"])
+def test_stacks_drawn_together_differ_and_each_is_sorted_without_repeats(pool_of, sampler):
+    pools = [pool_of({0: 40, 2: 9}), pool_of({0: 20, 5: 50})]
+    stacks = [read_stack(pools, rows) for rows in draw_stacks(pools, np.random.default_rng(0), 9, sampler, stacks=6)]
+    assert all(classes_shown(stack.tiles) == sorted(stack.labels) and not stack.repeats for stack in stacks)
+    assert len(np.unique(draw_stacks(pools, np.random.default_rng(0), 9, sampler, stacks=6), axis=0)) == 6

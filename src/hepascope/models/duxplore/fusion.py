@@ -19,8 +19,10 @@ from hepascope.settings import Preset
 
 BRANCHES = ("macro-net", "micro-net")
 
-_SHARES = np.linspace(0, 1.5, 16)
-_PRIOR_PATIENTS = 2.0
+# A weight of 1 each is right for calibrated branches that see different things, and a half for those that agree.
+_WEIGHTS = np.linspace(0, 1.5, 7)
+# In log-likelihood. Choosing its best epoch earns even a useless branch about this much.
+_COST_OF_A_BRANCH = 3.0
 
 
 class FusionHead(nn.Module):
@@ -90,12 +92,16 @@ class Duxplore(Model):
 
     @torch.no_grad()
     def _set_shortcut(self, train: Labelled) -> None:
-        """Weigh the branches by their scores for patients whom they were not trained on."""
+        """Weigh the branches by their scores for patients whom they were not trained on.
+
+        Every pair of weights counts by its likelihood: with so few patients, the best pair alone is a matter of luck.
+        """
         scores = torch.from_numpy(np.stack([train.part_scores[name] for name in BRANCHES], axis=-1))
         targets = self.task.targets(train.outcomes)
-        candidates = torch.tensor(list(product(_SHARES, repeat=len(BRANCHES))))
-        losses = torch.stack([self.task.loss(scores @ shares, targets) for shares in candidates])
-        shares = (-losses * len(train) / _PRIOR_PATIENTS).softmax(0) @ candidates
-        heads = list(zip(shares.tolist(), (branch.network.head for branch in self.branches), strict=True))
-        self.head.shortcut.weight.copy_(torch.cat([share * head.weight for share, head in heads], dim=1))
-        self.head.shortcut.bias.copy_(torch.stack([share * head.bias for share, head in heads]).sum(0))
+        candidates = torch.tensor(list(product(_WEIGHTS, repeat=len(BRANCHES))))
+        losses = torch.stack([self.task.loss(scores @ weights, targets) for weights in candidates])
+        terms = train.outcomes["event"].sum() if self.task.name == "survival" else len(train)
+        weights = (-losses * int(terms) - _COST_OF_A_BRANCH * (candidates > 0).sum(1)).softmax(0) @ candidates
+        heads = list(zip(weights.tolist(), (branch.network.head for branch in self.branches), strict=True))
+        self.head.shortcut.weight.copy_(torch.cat([weight * head.weight for weight, head in heads], dim=1))
+        self.head.shortcut.bias.copy_(torch.stack([weight * head.bias for weight, head in heads]).sum(0))

@@ -56,13 +56,36 @@ class MicroNet(Branch):
         return np.concatenate([pool_responses(pool) for pool in _pools(case)])[rows]
 
 
+def stack_notes(cases: Sequence[Case], wanted: DuxploreSettings) -> list[str]:
+    """Sentences on the patients whose stacks cannot be drawn as asked."""
+    without_tumour = [case for case in cases if _sampler(case, wanted) != wanted.sampler]
+    short = [case for case in cases if _tiles_to_draw(case, wanted) < wanted.stack_tiles]
+    findings = (
+        (without_tumour, "no tile classed as tumour, so Micro-Net samples all their tissue by category"),
+        (short, f"fewer than {wanted.stack_tiles} tiles to draw from, so Micro-Net sees some tiles more than once"),
+    )
+    return [
+        f"{len(found)} of {len(cases)} patients (the first with slide {found[0].slides[0]}) have {words}."
+        for found, words in findings
+        if found
+    ]
+
+
 def _pools(case: Case) -> list[TilePool]:
     return [tissue.pool for tissue in case.tissue]
 
 
 def _sampler(case: Case, wanted: DuxploreSettings) -> Sampler:
     """A patient without tumour is sampled by category, so that every sampler is compared on the same patients."""
-    pools = _pools(case)
-    if wanted.sampler != "tumour" or TUMOUR not in pools[0].classes:
-        return wanted.sampler
-    return "tumour" if any(pool.counts[pool.classes.index(TUMOUR)] for pool in pools) else "category"
+    lacks_tumour = wanted.sampler == "tumour" and TUMOUR in _pools(case)[0].classes and not _tumour_tiles(case)
+    return "category" if lacks_tumour else wanted.sampler
+
+
+def _tumour_tiles(case: Case) -> int:
+    return sum(pool.counts[np.array(pool.classes) == TUMOUR].sum() for pool in _pools(case))
+
+
+def _tiles_to_draw(case: Case, wanted: DuxploreSettings) -> int:
+    if _sampler(case, wanted) == "tumour":
+        return _tumour_tiles(case)
+    return sum(pool.counts.sum() for pool in _pools(case))

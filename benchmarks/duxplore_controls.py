@@ -1,0 +1,72 @@
+"""Does each of DuXplore's models find the risk that it can see, and only that? On simulated cohorts, at compact size.
+
+    python benchmarks/duxplore_controls.py FOLDER [--seeds 1 2 3]
+
+Each seed has 300 training patients and 200 test patients, in one split. A rerun does what FOLDER's table lacks.
+"""
+
+import argparse
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from duxplore_cohorts import PLANTED, Cohort, simulate
+
+from hepascope.models.cases import Labelled
+from hepascope.models.fold import Builder, FoldModel
+from hepascope.models.recipes import select
+from hepascope.models.tasks import Survival, Task
+from hepascope.settings import ModelSettings
+from hepascope.stats.survival import c_index
+
+MODELS = ("fractions", "macro-net", "micro-net", "duxplore")
+
+
+def builder(name: str, task: Task, settings: ModelSettings) -> Builder:
+    recipe = select([name], task.name, settings, {"tissue", "tumour", "fine map"}).recipes[0]
+    return Builder(recipe, task, settings, torch.device("cpu"))
+
+
+def fit_all(train: Labelled, task: Task, settings: ModelSettings, seed: int) -> dict[str, FoldModel]:
+    fitted: dict[str, FoldModel] = {}
+    for name in MODELS:
+        build = builder(name, task, settings)
+        fitted[name] = FoldModel.fit(build, train, seed, {part.name: fitted[part.name] for part in build.recipe.parts})
+    return fitted
+
+
+def control(cohort: Cohort, effects: Mapping[str, float], settings: ModelSettings) -> dict[str, float]:
+    """The test patients' C-index for the true risk and for each model."""
+    train, test = cohort.divided(effects)
+    models = fit_all(train, Survival(), settings, cohort.seed)
+    risks = {"truth": cohort.risk(effects)[cohort.truth["is_test"]]}
+    risks |= {name: model.scores(test.cases)[:, 0] for name, model in models.items()}
+    time, event = test.outcomes["time_months"], test.outcomes["event"]
+    scores = {name: c_index(time, event, risk) for name, risk in risks.items()}
+    random = np.random.default_rng(0)
+    by_chance = [c_index(time, event, random.random(len(test))) for _ in range(200)]
+    return scores | {"SD by chance": float(np.std(by_chance))}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    arguments = parser.parse_args()
+    path = arguments.folder / "controls.csv"
+    rows = pd.read_csv(path).to_dict("records") if path.exists() else []
+    for seed in arguments.seeds:
+        cohort = simulate(arguments.folder / f"seed-{seed}", seed)
+        for planted, effects in PLANTED.items():
+            if not any((row["planted"], row["seed"]) == (planted, seed) for row in rows):
+                rows.append({"planted": planted, "seed": seed} | control(cohort, effects, ModelSettings()))
+                pd.DataFrame(rows).to_csv(path, index=False)
+    table = pd.DataFrame(rows).set_index(["planted", "seed"]).loc[list(PLANTED)]
+    table["fusion's gain"] = table["duxplore"] - table[["macro-net", "micro-net"]].max(axis=1)
+    print(table.round(3).to_string())
+
+
+if __name__ == "__main__":
+    main()
