@@ -1,6 +1,6 @@
 """How far a slide lies from a model's training slides, as another stain, scanner or organ would."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -14,7 +14,8 @@ from hepascope.store.atomic import replacing
 
 FAMILIAR_SHARE = 0.95
 FOLDS = 10
-MOST_AXES, SLIDES_PER_AXIS = 128, 3
+MOST_AXES = 128
+MOST_ADDED_VARIANCE = 0.6  # of a standardised feature
 
 
 @dataclass(frozen=True)
@@ -29,29 +30,30 @@ class Familiarity:
 
     @classmethod
     def fit(cls, patients: Sequence[Case]) -> "Familiarity":
-        means = np.array([bag.mean for case in patients for bag in case.bags])
+        slides = np.array([Case((bag,)) for case in patients for bag in case.bags])
         folds = np.array([number % FOLDS for number, case in enumerate(patients) for _ in case.bags])
-        held_out = [cls._of(means[folds != fold])._distances(means[folds == fold]) for fold in np.unique(folds)]
-        return replace(cls._of(means), limit=np.array(np.quantile(np.concatenate(held_out), FAMILIAR_SHARE)))
+        held_out = [cls._of(slides[folds != fold]).distances(slides[folds == fold]) for fold in np.unique(folds)]
+        return replace(cls._of(slides), limit=np.array(np.quantile(np.concatenate(held_out), FAMILIAR_SHARE)))
 
     @classmethod
-    def _of(cls, means: np.ndarray) -> "Familiarity":
+    def _of(cls, slides: Iterable[Case]) -> "Familiarity":
+        means = np.array([case.mean for case in slides])
         centre, spread = means.mean(axis=0), means.std(axis=0)
         scale = 1 / np.maximum(spread, 1e-3 * spread.mean() + 1e-12)
         _, singular, axes = np.linalg.svd((means - centre) * scale, full_matrices=False)
-        count, variances = min(MOST_AXES, len(means) // SLIDES_PER_AXIS, len(centre) - 1), singular**2 / len(means)
+        count, variances = min(MOST_AXES, len(axes) - 1), singular**2 / len(means)
         rest = variances[count:].sum() / (len(centre) - count)
-        return cls(centre, scale, axes[:count], np.maximum(np.r_[variances[:count], rest], 1e-9), np.array(1.0))
+        # With few slides for each feature the smallest axes are noise, which must not decide the distance.
+        added = MOST_ADDED_VARIANCE * min(1, len(centre) / len(means))
+        return cls(centre, scale, axes[:count], np.r_[variances[:count], rest] + added, np.array(1.0))
 
-    def distances(self, slides: Sequence[Case]) -> np.ndarray:
-        """Above 1 is far."""
-        return self._distances(np.array([case.mean for case in slides])) / max(self.limit, 1e-9)
-
-    def _distances(self, means: np.ndarray) -> np.ndarray:
-        standard = (means - self.centre) * self.scale
+    def distances(self, slides: Collection[Case]) -> np.ndarray:
+        """Above 1 is far. The mean of a few tiles strays further by chance, and is allowed to."""
+        standard = (np.array([case.mean for case in slides]) - self.centre) * self.scale
         along = standard @ self.axes.T
         beside = ((standard - along @ self.axes) ** 2).sum(axis=1)
-        return np.sqrt(np.column_stack([along**2, beside]) @ (1 / self.variances))
+        allowance = 1 + np.array([case.tile_count for case in slides]) ** -0.5
+        return np.sqrt(np.column_stack([along**2, beside]) @ (1 / self.variances) / allowance) / max(self.limit, 1e-9)
 
     def save(self, folder: Path) -> None:
         with replacing(folder / FAMILIARITY) as scratch:
