@@ -34,6 +34,7 @@ def test_the_heat_peaks_on_a_far_corner_that_raises_risk(tmp_path, side, shape):
     hot = np.argwhere(heat.values > np.nanmax(heat.values) / 2)
     assert hot.mean(axis=0) == pytest.approx(np.subtract(shape, 4), abs=0.6)
     assert heat.values[12, 10] < 0
+    assert np.nanmean(heat.values) == pytest.approx(0, abs=1e-9)
 
     folds = [SimpleNamespace(members=4 * fold.members, scale=SimpleNamespace(deviation=sd)) for sd in (1, 2)]
     np.testing.assert_allclose(occlusion_heat(folds, tissue, "").values, 0.75 * heat.values, atol=1e-4)

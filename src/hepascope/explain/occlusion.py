@@ -21,7 +21,7 @@ from hepascope.tissue.stored import SlideTissue
 from hepascope.tissue.structure import tumour_zones
 
 MODEL = "macro-net"
-VERSION = 1
+VERSION = 2
 WINDOWS_PER_SIDE = 16
 _SHIFTS = ((0, 0), (1, 1), (0, 1), (1, 0))  # in half windows: four grids, which together have a stride of half a window
 _CHUNK_VALUES = 2**22
@@ -48,7 +48,7 @@ def store_occlusion(subjects: Subjects) -> None:
 
 
 def occlusion_heat(folds: Sequence[FoldModel], tissue: SlideTissue, made_from: str) -> Heat:
-    """Of the slide scored alone, on the cells of its tissue map."""
+    """Of the slide scored alone, on the cells of its tissue map, and relative to the slide's average cell."""
     voters = [
         (cast(MacroNet, member), 1 / (len(folds) * len(fold.members) * cast(RiskScale, fold.scale).deviation))
         for fold in folds
@@ -62,6 +62,8 @@ def occlusion_heat(folds: Sequence[FoldModel], tissue: SlideTissue, made_from: s
     centres_um = offset_um + (np.indices(tissue_map.labels.shape) + 0.5) * tissue_map.cell_um
     values = ndimage.map_coordinates(drops, centres_um * len(drops) / side_um - 0.5, order=1, mode="nearest")
     values[~tissue_map.tissue] = np.nan
+    # Hiding any window draws new borders, which move the score by themselves. For a linear model this mean is zero.
+    values -= np.nanmean(values)
     return Heat("occlusion", values, tissue_map.cell_um, tissue_map.origin_um, made_from)
 
 
