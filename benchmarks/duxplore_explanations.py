@@ -1,9 +1,9 @@
 """Do DuXplore's explanations find what was planted in simulated patients, and nothing where nothing was?
 
-    python benchmarks/duxplore_explanations.py FOLDER [--seeds 0 1 2]
+    python benchmarks/duxplore_explanations.py FOLDER [--seeds 1 2 3]
 
-Both branches train on 200 patients, and 200 others are explained: once with outcomes that follow from necrosis,
-fibrosis and atypia, and once with outcomes that follow from nothing.
+Both branches train on 300 patients, and 200 others are explained: once with outcomes that follow from necrosis,
+fibrosis and atypia, and once with outcomes that follow from nothing. A rerun does what FOLDER's table lacks.
 """
 
 import argparse
@@ -11,26 +11,29 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-import torch
+import pandas as pd
 from duxplore_cohorts import PLANTED, STRUCTURE, Cohort, simulate
+from duxplore_controls import builder
 
 from hepascope.explain.duxplore import MACRO, MICRO, NuclearFindings, SurvivalExplanation, explain_survival
 from hepascope.explain.subjects import Subjects
-from hepascope.models.fold import Builder, FoldModel
-from hepascope.models.recipes import Recipe
+from hepascope.models.fold import FoldModel
 from hepascope.models.tasks import Survival
 from hepascope.settings import Settings
+from hepascope.stats.comparisons import SIGNIFICANCE
 
 EFFECTS = {"planted": STRUCTURE | PLANTED["nuclei"], "nothing": PLANTED["nothing"]}
+# Atypia makes nuclei larger and darker. These measures grow with the first, the second or both.
+SIZE_OR_DARKNESS = (
+    r"^Me.*_(?:AreaShape_.*(?:Area|Radius|Length|Diameter|Perimeter)"
+    r"|Intensity_(?:Integrated|Mean|Median|Max|.*Quartile)Intensity.*)$"
+)
 
 
 def held_out(cohort: Cohort, effects: Mapping[str, float], folder: Path) -> Subjects:
     train, test = cohort.divided(effects)
     settings, patients = Settings(slides=folder), list(test.outcomes.index)
-    folds = {
-        name: FoldModel.fit(Builder(Recipe(name=name), Survival(), settings, torch.device("cpu")), train, cohort.seed)
-        for name in (MACRO, MICRO)
-    }
+    folds = {name: FoldModel.fit(builder(name, Survival(), settings), train, cohort.seed) for name in (MACRO, MICRO)}
     return Subjects(
         cases=dict(zip(patients, test.cases, strict=True)),
         outcomes=test.outcomes,
@@ -43,35 +46,47 @@ def held_out(cohort: Cohort, effects: Mapping[str, float], folder: Path) -> Subj
     )
 
 
-def describe(found: SurvivalExplanation) -> None:
-    print("Not seen to go with the outcomes:", ", ".join(found.unproven) or "none")
-    print(
-        found.hazard_ratios[["covariate", "kind", "hazard_ratio", "low", "high", "q"]].round(3).to_string(index=False)
-    )
-    regions = found.regions.agg(["median", lambda values: (values.dropna() > 0).mean()])
-    print(regions.set_axis(["median heat", "share of patients above 0"]).T.round(3))
-    if isinstance(found.nuclei, NuclearFindings):
-        features = found.nuclei.features
-        print(f"{features['selected'].sum()} of {len(features)} nuclear features selected")
-        print(features.loc[features["selected"], ["effect", "q", "lasso"]].to_string())
-    else:
-        print(found.nuclei)
+def summarised(found: SurvivalExplanation) -> dict[str, object]:
+    assert found.hazard_ratios is not None
+    assert found.regions is not None
+    assert isinstance(found.nuclei, NuclearFindings), found.nuclei
+    alone, together = (found.hazard_ratios.query(f"kind == '{kind}variable'") for kind in ("uni", "multi"))
+    selected = found.nuclei.features.query("selected")
+    planted = selected[selected.index.str.contains(SIZE_OR_DARKNESS) & (selected["effect"] > 0)]
+    return {
+        "scores marked as not going with the outcome": ", ".join(found.unproven) or "none",
+        "measures named as prognostic": ", ".join(alone.loc[alone["q"] < SIGNIFICANCE, "covariate"]) or "none",
+        **{
+            f"hazard ratio, {row.covariate}": f"{row.hazard_ratio:.2f} ({row.low:.2f} to {row.high:.2f})"
+            for row in together.itertuples()
+        },
+        **{
+            f"median heat (share above 0), {name}": f"{heat.median():+.3f} ({heat.dropna().gt(0).mean():.0%})"
+            for name, heat in found.regions.items()
+        },
+        "nuclear features selected": len(selected),
+        "of them, larger or darker at high risk": len(planted),
+        "the first of those": next(iter(planted.index), "none"),
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     arguments = parser.parse_args()
+    path = arguments.folder / "explanations.csv"
+    rows = pd.read_csv(path).to_dict("records") if path.exists() else []
     for seed in arguments.seeds:
-        folder = arguments.folder / f"seed-{seed}"
-        cohort = simulate(folder, seed, patients=400, tested=200, equal_fractions=False, pool_tiles=32)
-        for name, effects in EFFECTS.items():
-            subjects = held_out(cohort, effects, folder / name)
-            started = time.process_time()
-            found = explain_survival(subjects)
-            print(f"\nSeed {seed}, {name}: explained in {time.process_time() - started:.0f} CPU seconds")
-            describe(found)
+        folder = arguments.folder / f"structure-{seed}"
+        cohort = simulate(folder, seed, equal_fractions=False)
+        for planted, effects in EFFECTS.items():
+            if not any((row["planted"], row["seed"]) == (planted, seed) for row in rows):
+                found = explain_survival(held_out(cohort, effects, folder / planted))
+                rows.append({"planted": planted, "seed": seed} | summarised(found))
+                pd.DataFrame(rows).to_csv(path, index=False)
+    for planted, table in pd.DataFrame(rows).groupby("planted", sort=False):
+        print(f"\n{planted}\n{table.drop(columns='planted').set_index('seed').T.to_string()}")
 
 
 if __name__ == "__main__":

@@ -102,3 +102,9 @@ def test_models_that_could_not_be_fed_are_named():
     assert "Tumour only" not in text
     alone = summary_of("argus-ablation", "subtype", TABLES["argus-ablation"][1:])
     assert "Fewer than two" in section_and_page(alone)[1]
+
+
+def test_a_perfect_score_has_the_interval_of_the_main_table():
+    summary = summary_of("argus-table", "subtype", noise=0, lead=0.4)
+    scores = section_and_page(summary)[0].tables["argus_table_scores"].set_index(["model", "metric"])
+    assert scores.loc[("argus", "auc"), "low"] == summary.findings.estimates["argus"]["auc"].low < 0.5

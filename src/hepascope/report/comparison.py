@@ -92,7 +92,7 @@ def _comparisons(summary: StudySummary) -> dict[str, _Comparison]:
 def _duxplore_table(summary: StudySummary, scores: FoldScores) -> _Comparison:
     findings = summary.findings
     metrics = _defined(summary, scores)
-    table = score_table({**scores, **without_slides(findings)}, metrics)
+    table = score_table({**scores, **without_slides(findings)}, metrics, findings)
     tested = metrics[:3]
     tests, anova = ({name: make(scores, name) for name in tested} for make in (paired_table, anova_table))
     note = _PLAIN
@@ -125,7 +125,7 @@ def _duxplore_inputs(summary: StudySummary, scores: FoldScores) -> _Comparison:
         for model in scores
         if "sampler" in (fixed := MODELS[model].fixed.get("duxplore", {}))
     }
-    table = score_table(scores, [name])
+    table = score_table(scores, [name], findings)
     cells = {row.model: _with_plain_interval(row) for row in table.itertuples()}
     by_sampler: dict[str, dict[int, str]] = {}
     for model, (sampler, count) in stacks.items():
@@ -181,9 +181,9 @@ def _argus_scores(summary: StudySummary, scores: FoldScores, design: pd.DataFram
     findings = summary.findings
     metrics = _defined(summary, scores)
     shown = {**{model: scores[model] for model in design.index}, **without_slides(findings)}
-    levels = {"Scores per patient": score_table(shown, metrics)}
+    levels = {"Scores per patient": score_table(shown, metrics, findings)}
     if findings.task.name == "subtype":
-        levels["Scores per slide"] = score_table(shown, [SLIDE_PREFIX + name for name in metrics])
+        levels["Scores per slide"] = score_table(shown, [SLIDE_PREFIX + name for name in metrics], findings)
     note = f"{_SPREAD} {summary.encoder_note}"
     tests = paired_table(scores, findings.headline)
     grids = [_score_grid(caption, table, _with_spread, note, design) for caption, table in levels.items()]

@@ -11,7 +11,7 @@ from hepascope.report.wording import CHANCE
 from hepascope.stats import classification
 from hepascope.stats.comparisons import paired_tests, plain_interval, repeated_anova
 from hepascope.validation.findings import Findings
-from hepascope.validation.scores import DESIGN_KEYS, FOLD_KEYS, SLIDE_PREFIX, _design, difference, estimates
+from hepascope.validation.scores import DESIGN_KEYS, FOLD_KEYS, SLIDE_PREFIX, design, difference, estimates
 
 FoldScores = Mapping[str, pd.DataFrame]  # by model
 MAJORITY, NO_SLIDES = "Always the commonest class", "Kaplan-Meier, without slides"
@@ -26,11 +26,11 @@ _CLASS_METRICS = {
 COMPARED = {"survival": ("c_index", "ibs", "ipcw_mae", "ipcw_mae_months"), "subtype": tuple(_CLASS_METRICS)}
 
 
-def score_table(scores: FoldScores, metrics: Sequence[str]) -> pd.DataFrame:
+def score_table(scores: FoldScores, metrics: Sequence[str], findings: Findings) -> pd.DataFrame:
     """A row per model and metric that any fold defines: mean, sd, our limits, and the paper's plain ones."""
     rows = []
     for model, fold_scores in scores.items():
-        own = estimates(fold_scores)
+        own = findings.estimates.get(model) or estimates(fold_scores)
         for name in filter(own.__contains__, metrics):
             ours, plain, sd = own[name], plain_interval(own[name].folds), fold_scores[name].std()
             rows.append((model, name, ours.mean, sd, ours.low, ours.high, plain.low, plain.high))
@@ -41,7 +41,7 @@ def paired_table(scores: FoldScores, name: str) -> pd.DataFrame:
     """The first model against each other one."""
     (model, first), *others = scores.items()
     gaps = {other: difference(first, fold_scores, name) for other, fold_scores in others}
-    return paired_tests(gaps, _design(first)[1]).assign(model=model, metric=name)
+    return paired_tests(gaps, design(first)[1]).assign(model=model, metric=name)
 
 
 def anova_table(scores: FoldScores, name: str, factors: pd.Index | None = None) -> pd.DataFrame:
