@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +15,7 @@ from hepascope.models.batches import Batch
 from hepascope.models.cases import Case, Labelled
 from hepascope.models.interface import Model, Tensors
 from hepascope.models.layers import by_chunks
+from hepascope.models.precision import rounded_products
 from hepascope.models.tasks import Task
 from hepascope.runtime.training import Schedule, train_network
 from hepascope.settings import Preset
@@ -52,7 +54,8 @@ class Standardised(nn.Module):
         self.register_buffer("offset", torch.zeros(()))
 
     def scaled(self, features: torch.Tensor) -> torch.Tensor:
-        return (features.to(self.centre.device) - self.centre).mul_(self.scale)
+        """In place, unless the features are on another device."""
+        return features.to(self.centre.device).sub_(self.centre).mul_(self.scale)
 
     def embedded(self, batch: Batch) -> torch.Tensor:
         """Only the embeddings of a huge bag are on the device all at once."""
@@ -95,10 +98,11 @@ class BagModel(Model):
         train, validation = (replace(part, cases=list(map(self.seen, part.cases))) for part in (train, validation))
         centre, scale = _scaling(train.cases)
         batches = self._fixed_batches(train.cases, seed)
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), ExitStack() as training:
             torch.manual_seed(seed)
             for network, loss in self.stages(len(centre), batches):
                 self.network = Standardised(network, centre, scale).to(self.device)
+                training.enter_context(rounded_products(network, self.device))
                 self._train(loss, train, validation, seed)
         # The Cox loss leaves the level of the scores free; fixing it makes networks comparable with each other.
         with torch.no_grad():
@@ -137,7 +141,8 @@ class BagModel(Model):
 
     def _fixed_batches(self, cases: Sequence[Case], seed: int) -> list[Batch]:
         """One sample of tiles, so that epochs can be compared."""
-        random, most, size = np.random.default_rng(seed), self.schedule.tiles_per_bag, self.schedule.patients_per_batch
+        random, most = np.random.default_rng(seed), self.schedule.tiles_per_bag
+        size = max(1, STEP_TILES // most)
         return [self._sampled(cases[start : start + size], most, random) for start in range(0, len(cases), size)]
 
     def _scores(self, batches: Sequence[Batch]) -> torch.Tensor:

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from torch.nn import functional
 
 from hepascope.models.cases import Case
 
@@ -24,9 +25,9 @@ class Batch:
         return len(self.cases)
 
     def features(self) -> torch.Tensor:
-        """(tiles, width), on the CPU. It must be left unchanged."""
+        """(tiles, width), a copy on the CPU."""
         bags = [case.read(rows) for case, rows in zip(self.cases, self.rows, strict=True)]
-        return torch.from_numpy(bags[0] if len(bags) == 1 else np.concatenate(bags))
+        return torch.from_numpy(np.concatenate(bags))
 
     def where(self, kept: torch.Tensor) -> "Batch":
         """The batch with only the tiles that a (tiles,) mask keeps."""
@@ -54,9 +55,9 @@ class Batch:
 
     def padded(self, values: torch.Tensor, fill: float = 0) -> torch.Tensor:
         """(tiles, width) in, (bags, longest, width) out."""
-        slots = len(self) * max(self.sizes)
-        if len(values) < slots:
-            values = values.new_full((slots, values.shape[1]), fill).index_copy_(0, self._slots, values)
+        if self._is_ragged:
+            shape = len(self) * max(self.sizes), values.shape[1]
+            values = values.new_full(shape, fill).index_copy_(0, self._slots, values)
         return values.unflatten(0, (len(self), -1))
 
     def by_bag(self, scores: torch.Tensor) -> torch.Tensor:
@@ -65,8 +66,18 @@ class Batch:
 
     def pool(self, tiles: torch.Tensor, attention: torch.Tensor) -> torch.Tensor:
         """(bags, heads, width): each bag's tiles, weighted by the softmax of its (bags, heads, longest) attention."""
-        return attention.softmax(-1) @ self.padded(tiles)
+        if not self._is_ragged:
+            return attention.softmax(-1) @ self.padded(tiles)
+        heads = attention.softmax(-1).transpose(0, 1).flatten(1).index_select(1, self._slots)
+        every, starts = torch.arange(len(tiles), device=self.device), self.starts[:, 0]
+        sums = [functional.embedding_bag(every, tiles, starts, mode="sum", per_sample_weights=own) for own in heads]
+        return torch.stack(sums, dim=1)
+
+    @property
+    def _is_ragged(self) -> bool:
+        return min(self.sizes) < max(self.sizes)
 
     @cached_property
     def _slots(self) -> torch.Tensor:
-        return self.is_tile.flatten().nonzero()[:, 0]
+        slots = np.flatnonzero(np.arange(max(self.sizes)) < np.array(self.sizes)[:, None])
+        return torch.from_numpy(slots).to(self.device)

@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from hepascope.features.bags import CHUNK_TILES
+from hepascope.models.precision import TileLinear
 
 
 def by_chunks(layer: Callable[[torch.Tensor], torch.Tensor], tiles: torch.Tensor) -> torch.Tensor:
@@ -18,8 +19,22 @@ def ranks(scores: torch.Tensor) -> torch.Tensor:
     return scores.argsort(dim=-1, descending=True, stable=True).argsort(dim=-1)
 
 
+class TileDropout(nn.Dropout):
+    """On the CPU, uniform numbers are drawn three times as fast as PyTorch's own mask."""
+
+    def forward(self, tiles: torch.Tensor) -> torch.Tensor:
+        return tiles * torch.rand_like(tiles).ge_(self.p).div_(1 - self.p) if self.training and self.p else tiles
+
+
+class Tanh(nn.Module):
+    """By way of the sigmoid, which on the CPU is up to ten times as fast."""
+
+    def forward(self, values: torch.Tensor) -> torch.Tensor:
+        return 2 * (2 * values).sigmoid_() - 1
+
+
 def dense(width: int, hidden: int, dropout: float = 0, *, bias: bool = True) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(width, hidden, bias), nn.ReLU(inplace=True), nn.Dropout(dropout))
+    return nn.Sequential(TileLinear(width, hidden, bias), nn.ReLU(inplace=True), TileDropout(dropout))
 
 
 class GatedAttention(nn.Module):
@@ -27,8 +42,9 @@ class GatedAttention(nn.Module):
 
     def __init__(self, width: int, hidden: int, heads: int = 1, dropout: float = 0) -> None:
         super().__init__()
-        self.value_and_gate = nn.Linear(width, 2 * hidden)
-        self.drop = nn.Dropout(dropout)
+        self.value_and_gate = TileLinear(width, 2 * hidden)
+        self.tanh = Tanh()
+        self.drop = TileDropout(dropout)
         self.score = nn.Linear(hidden, heads)
 
     def forward(self, tiles: torch.Tensor) -> torch.Tensor:
@@ -36,7 +52,7 @@ class GatedAttention(nn.Module):
 
     def _scores(self, tiles: torch.Tensor) -> torch.Tensor:
         value, gate = self.value_and_gate(tiles).chunk(2, dim=-1)
-        return self.score(self.drop(value.tanh()) * self.drop(gate.sigmoid()))
+        return self.score(self.drop(self.tanh(value)) * self.drop(gate.sigmoid()))
 
 
 class BranchHeads(nn.Module):

@@ -39,8 +39,9 @@ def train_network(
 
     `epoch_losses` yields the loss of each batch of one epoch, and is resumed after that batch's step.
     """
+    parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
     optimiser = getattr(torch.optim, schedule.optimiser)(
-        [parameter for parameter in network.parameters() if parameter.requires_grad],
+        parameters,
         lr=schedule.learning_rate,
         betas=schedule.betas,
         weight_decay=schedule.weight_decay,
@@ -51,7 +52,8 @@ def train_network(
     for epoch in range(schedule.max_epochs):
         network.train()
         for loss in epoch_losses():
-            optimiser.zero_grad()
+            for parameter in parameters:  # the optimiser's own method costs a small network 2% of its step
+                parameter.grad = None
             loss.backward()
             optimiser.step()
         network.eval()

@@ -9,6 +9,7 @@ import pytest
 import torch
 from torch.nn import functional
 
+from hepascope.models.bag_model import BagNetwork
 from hepascope.models.baselines.acmil import branch_likeness, mask_top
 from hepascope.models.baselines.clam import select_instances
 from hepascope.models.baselines.ibmil import Dictionary
@@ -25,6 +26,19 @@ def test_abmil_pools_embeddings_by_gated_attention(model_of, batch_of):
     value, gate = network.attend.value_and_gate(embedded).chunk(2, dim=1)
     weights = network.attend.score(value.tanh() * gate.sigmoid()).softmax(0)
     same(network(embedded, batch), network.head(weights.T @ embedded))
+
+
+@pytest.mark.parametrize(("is_rounded", "error"), [(False, 1e-5), (True, 0.1)])
+def test_abmils_training_step_has_the_gradient_of_its_layers(model_of, batch_of, two_classes, is_rounded, error):
+    torch.manual_seed(0)
+    network, batch = model_of("abmil").build(8).eval(), batch_of(150, 1, 9)
+    network.attend.score.weight.data *= 5
+    given = batch.features(), batch, two_classes, torch.tensor([[0, 1.0], [1, 1], [1, 1]])
+    *weights, _ = [*network.embed.parameters(), *network.attend.parameters()]
+    expected = torch.autograd.grad(BagNetwork.loss(network, *given), weights)
+    network.attend.value_and_gate.is_rounded = is_rounded
+    for found, wanted in zip(torch.autograd.grad(network.loss(*given), weights), expected, strict=True):
+        assert (found - wanted).norm() < error * wanted.norm()
 
 
 def test_dsmil_attends_by_likeness_to_each_critical_tile_and_trains_both_streams(model_of, batch_of, two_classes):

@@ -6,7 +6,8 @@ from torch import nn
 from hepascope.models.bag_model import BagModel, BagNetwork, published
 from hepascope.models.baselines.one_against_rest import sigmoid_loss, sigmoid_scores, start_near_zero
 from hepascope.models.batches import Batch
-from hepascope.models.layers import dense
+from hepascope.models.layers import Tanh, dense
+from hepascope.models.precision import TileLinear
 from hepascope.models.tasks import Task
 
 QUERY_WIDTH = {"compact": 64, "paper": 128}
@@ -17,7 +18,7 @@ class DsmilNetwork(BagNetwork):
         super().__init__()
         self.embed = nn.Identity()
         self.tile_head = nn.Linear(width, outputs)
-        self.query = nn.Sequential(dense(width, query), nn.Linear(query, query), nn.Tanh())
+        self.query = nn.Sequential(dense(width, query), TileLinear(query, query), Tanh())
         self.head = nn.Linear(outputs * width, outputs)
         for layer in self.modules():
             if isinstance(layer, nn.Linear):

@@ -7,6 +7,7 @@ from torch.nn import functional
 from hepascope.models.bag_model import BagNetwork, balanced_mean, published
 from hepascope.models.baselines.tile_graphs import TileGraphModel, by_channels, incoming_sum, tile_edges
 from hepascope.models.batches import Batch
+from hepascope.models.precision import TileLinear
 from hepascope.models.tasks import Task
 
 SIZES = {"compact": (32, 4, 16), "paper": (64, 8, 100)}  # width, heads, clusters
@@ -34,7 +35,7 @@ def _block(width: int, heads: int) -> nn.Module:
 class GtmilNetwork(BagNetwork):
     def __init__(self, width: int, outputs: int, hidden: int, heads: int, clusters: int) -> None:
         super().__init__()
-        self.embed = nn.Linear(width, hidden, bias=False)
+        self.embed = TileLinear(width, hidden, bias=False)
         self.bias = nn.Parameter(torch.zeros(hidden))
         self.norm = nn.BatchNorm1d(hidden)
         self.assign = nn.Linear(hidden, clusters)

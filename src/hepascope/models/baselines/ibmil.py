@@ -10,7 +10,8 @@ from torch.nn import functional
 from hepascope.models.bag_model import BagModel, BagNetwork, Stage, published
 from hepascope.models.baselines.one_against_rest import sigmoid_loss, sigmoid_scores, start_near_zero
 from hepascope.models.batches import Batch
-from hepascope.models.layers import by_chunks
+from hepascope.models.layers import Tanh, by_chunks
+from hepascope.models.precision import TileLinear
 from hepascope.models.tasks import Task
 
 COMPACT_ATTENTION = 32  # the paper's is as wide as the features
@@ -50,7 +51,7 @@ class IbmilNetwork(BagNetwork):
     def __init__(self, width: int, outputs: int, attention: int, dictionary: Dictionary | None = None) -> None:
         super().__init__()
         self.embed = nn.Identity()
-        self.attend = nn.Sequential(nn.Linear(width, attention), nn.Tanh(), nn.Linear(attention, 1))
+        self.attend = nn.Sequential(TileLinear(width, attention), Tanh(), nn.Linear(attention, 1))
         self.adjust = dictionary or nn.Identity()
         self.head = nn.Linear(2 * width if dictionary else width, outputs)
 
