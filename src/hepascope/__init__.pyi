@@ -9,3 +9,4 @@ from .steps.extract import extract as extract
 from .steps.predict import predict as predict
 from .steps.run import run as run
 from .steps.teach import teach as teach
+from .viewer.serve import view as view

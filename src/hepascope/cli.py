@@ -68,6 +68,8 @@ NucleiJson = Annotated[
     Path | None, _flag("DIR", "HoVer-Net's or CellViT's JSON files, to import in place of a network.")
 ]
 NucleiJsonMpp = Annotated[float | None, _flag("MICRONS", "Their pixel size, if it does not follow from the slide.")]
+TumourAnnotations = Annotated[Path | None, _flag("DIR", "Tumour outlines, from which windows are chosen.")]
+PathfinderMaps = Annotated[Path | None, _flag("DIR", "PathFinder's .npy maps, named like the slides.")]
 Models = Annotated[
     str | None,
     _flag("A,B", "ensemble (default), linear, duxplore, argus, a baseline or a table. The first is primary."),
@@ -79,6 +81,7 @@ Repeats = Annotated[int | None, _flag("R", "Repeats of the cross-validation (def
 Seed = Annotated[int | None, _flag("N", "Seeds the splits and training (default 0).")]
 Splits = Annotated[str | None, _flag("FILE|monte-carlo", "Folds to use, or random draws, in place of k-fold.")]
 Device = Annotated[str | None, _flag("NAME", "auto (default), cpu, cuda, cuda:N or mps.")]
+Scheduler = Annotated[str | None, _flag("ADDRESS", "A Dask scheduler whose workers share the folders.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier results in --out that would differ.")]
 
 
@@ -123,6 +126,9 @@ def check(
     encoder: Encoder = None,
     encoder_folder: EncoderFolder = None,
     slide_mpp: SlideMpp = None,
+    nuclei_network: NucleiNetwork = None,
+    nuclei_json: NucleiJson = None,
+    nuclei_json_mpp: NucleiJsonMpp = None,
     models: Models = None,
     preset: Preset = None,
     bag: Bag = None,
@@ -159,6 +165,7 @@ def extract(
     patient_pattern: Pattern = None,
     table_encoding: Encoding = None,
     device: Device = None,
+    scheduler: Scheduler = None,
     config: Config = None,
 ) -> None:
     """Find tissue, and store tile features, tissue maps or nuclei. Needs no labels."""
@@ -171,9 +178,9 @@ def teach(
     names: Annotated[Path | None, _flag("TABLE", "A class for each pattern.")] = None,
     annotations: Annotated[Path | None, _flag("DIR", "QuPath GeoJSON or ASAP XML, named like the slides.")] = None,
     pasegnet: Annotated[Path | None, _flag("FILE", "PathFinder's PaSegNet checkpoint.")] = None,
-    pathfinder_maps: Annotated[Path | None, _flag("DIR", "PathFinder's .npy maps, named like the slides.")] = None,
+    pathfinder_maps: PathfinderMaps = None,
     patterns: Annotated[int | None, _flag("N", "Find N unnamed patterns afresh.")] = None,
-    tumour_annotations: Annotated[Path | None, _flag("DIR", "Tumour outlines, from which windows are chosen.")] = None,
+    tumour_annotations: TumourAnnotations = None,
     deeplab: Annotated[Path | None, _flag("DIR|FILE", "Outlines to train a tumour network on, or its weights.")] = None,
     deeplab_backbone: Annotated[Path | None, _flag("FILE", "ResNet-18's weights, in place of a download.")] = None,
     patient_pattern: Pattern = None,
@@ -213,6 +220,9 @@ def run(
     encoder: Encoder = None,
     encoder_folder: EncoderFolder = None,
     slide_mpp: SlideMpp = None,
+    nuclei_network: NucleiNetwork = None,
+    nuclei_json: NucleiJson = None,
+    nuclei_json_mpp: NucleiJsonMpp = None,
     folds: Folds = None,
     repeats: Repeats = None,
     seed: Seed = None,
@@ -220,6 +230,7 @@ def run(
     group_by: GroupBy = None,
     cut_off: CutOff = None,
     device: Device = None,
+    scheduler: Scheduler = None,
     config: Config = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -252,12 +263,17 @@ def predict(
     fold_model: Annotated[str, _flag("mean|best", "All fold models (default), or the best on validation.")] = "mean",
     recalibrate: Annotated[Path | None, _flag("DIR", "Also save the models, recalibrated to this cohort.")] = None,
     own_ids: Annotated[bool, typer.Option("--own-ids", help="Ids shared with training name other people.")] = False,
+    tumour_annotations: TumourAnnotations = None,
+    pathfinder_maps: PathfinderMaps = None,
+    nuclei_json: NucleiJson = None,
+    nuclei_json_mpp: NucleiJsonMpp = None,
     slide_mpp: SlideMpp = None,
     exclude: Exclude = None,
     patient_pattern: Pattern = None,
     table_encoding: Encoding = None,
     encoder_folder: EncoderFolder = None,
     device: Device = None,
+    scheduler: Scheduler = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Score new patients with a study's primary model. With their outcomes, validate every model on them."""
@@ -265,11 +281,28 @@ def predict(
 
 
 @app.command()
-def export(
-    study: Trained, out: Out, format: Annotated[str, _flag("bundle", "The models with all their weights.")] = "bundle"
+def view(
+    study: Annotated[Path, typer.Argument(metavar="STUDY", help="A study, or the --out of predict.")],
+    port: Annotated[int | None, _flag("N", "Where to listen on this machine (default: one for each study).")] = None,
 ) -> None:
-    """Pack a study's models for a machine with no network."""
-    hs.export(study, out=out, format=format)
+    """Look at the slides and results in a browser, and teach tissue by pointing."""
+    hs.view(study, port=port)
+
+
+@app.command()
+def export(
+    study: Trained,
+    out: Out,
+    format: Annotated[str, _flag("bundle|qupath", "Models with their weights (default), or GeoJSON.")] = "bundle",
+    models: Annotated[str | None, _flag("A,B", "Of a bundle (default all). The first is primary.")] = None,
+    slide: Annotated[list[str] | None, _flag("ID", "For QuPath, only this slide. May be repeated.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Pack a study's models for a machine with no network, or write its results for QuPath."""
+    names = [name.strip() for name in models.split(",")] if models else None
+    result = hs.export(study, out=out, format=format, models=names, slides=slide, overwrite=overwrite)
+    if not isinstance(result, Path):
+        _finish(result)
 
 
 def _print_version(asked: bool) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from hepascope.store.atomic import replacing
 from hepascope.store.study import file_stem
 
-Kind = Literal["occlusion", "attention"]
+Kind = Literal["occlusion", "attention", "risk-influence", "call-influence"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +22,7 @@ class Heat:
     """(rows, columns), NaN where the model saw nothing.
 
     Occlusion is in units of risk, and positive where the tissue raises it. Attention is a rank from 0 to 1.
+    Influence is the fall in risk, or in the log-odds of the called class, when a region's tiles are left out.
     """
     cell_um: float
     origin_um: tuple[float, float]

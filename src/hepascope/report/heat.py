@@ -7,7 +7,8 @@ import cv2
 import numpy as np
 from matplotlib import colormaps
 
-from hepascope.explain.heat import Heat
+from hepascope.explain.heat import Heat, Kind
+from hepascope.slides.frames import Frame
 from hepascope.slides.overlay import scale_bar
 from hepascope.slides.survey import Survey
 
@@ -16,6 +17,19 @@ Box = tuple[float, float, float, float]  # left, top, right and bottom, in µm f
 LONG_SIDE_PX = 900
 FOOTER_PX = 104
 LEAST_LIMIT = 0.01  # in units of risk: a model that ignores the map must look blank, not mottled
+HEAT_WORDS: dict[Kind, tuple[str, str]] = {  # a title, and how to read it
+    "occlusion": ("Occlusion", "How much Macro-Net's risk falls when this part of the tissue map is hidden."),
+    "attention": ("Attention", "Where ARGUS looked most, ranked within this slide. It does not say for which class."),
+    "risk-influence": ("Influence", "How much the risk falls when this region's tiles are left out."),
+    "call-influence": ("Influence", "How much the log-odds of the call fall when this region's tiles are left out."),
+}
+_ON_RISK = {1: "Raises the risk most", -1: "Lowers the risk most"}
+HOTSPOT_TITLES: dict[Kind, dict[int, str]] = {  # by sign
+    "occlusion": _ON_RISK,
+    "attention": {1: "Most attended"},
+    "risk-influence": _ON_RISK,
+    "call-influence": {1: "Most for the call", -1: "Most against the call"},
+}
 _OPACITY = 0.72
 _MARGIN_PX, _BAR_PX = 20, 560
 _TEXT, _WHITE = (29, 36, 48), (255, 255, 255)
@@ -23,7 +37,7 @@ _FONT, _FONT_SCALE = cv2.FONT_HERSHEY_SIMPLEX, 1.05
 
 
 @dataclass(frozen=True)
-class _Scale:
+class HeatScale:
     palette: str
     low: float
     high: float
@@ -32,6 +46,10 @@ class _Scale:
 
     def colours(self, values: np.ndarray) -> np.ndarray:
         return colormaps[self.palette]((values - self.low) / (self.high - self.low), bytes=True)
+
+    def ramp(self, steps: int) -> np.ndarray:
+        """(steps, 3) uint8 RGB, from low to high."""
+        return self.colours(np.linspace(self.low, self.high, steps))[:, :3]
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,10 +63,12 @@ class Backdrop:
     @classmethod
     def of(cls, heat: Heat, survey: Survey | None) -> "Backdrop":
         if survey is None:
-            rgb, (x_um, y_um), mpp = np.full((*heat.values.shape, 3), 255, np.uint8), heat.origin_um, heat.cell_um
-        else:
-            rgb, (x_um, y_um), mpp = survey.thumbnail, survey.origin_um, survey.mpp
-        zoom = LONG_SIDE_PX / max(rgb.shape[:2])
+            return cls.fitted(np.full((*heat.values.shape, 3), 255, np.uint8), heat.origin_um, heat.cell_um)
+        return cls.fitted(survey.thumbnail, survey.origin_um, survey.mpp)
+
+    @classmethod
+    def fitted(cls, rgb: np.ndarray, origin_um: tuple[float, float], mpp: float) -> "Backdrop":
+        (x_um, y_um), zoom = origin_um, LONG_SIDE_PX / max(rgb.shape[:2])
         height, width = (max(1, round(side * zoom)) for side in rgb.shape[:2])
         rgb = cv2.resize(rgb, (width, height), interpolation=cv2.INTER_AREA if zoom < 1 else cv2.INTER_LINEAR)
         left = (LONG_SIDE_PX - width) // 2
@@ -57,13 +77,9 @@ class Backdrop:
 
     def under(self, colours: np.ndarray, cell_um: float, origin_um: tuple[float, float]) -> np.ndarray:
         """Cells of RGBA over the picture, which turns grey because eosin would pass for heat."""
-
-        def cells(axis: int) -> np.ndarray:
-            """Positions in a grid with a rim of one cell, on which every pixel beyond it falls."""
-            um = self.origin_um[axis] + (np.arange(self.rgb.shape[1 - axis]) + 0.5) * self.mpp - origin_um[axis]
-            return (um // cell_um + 1).astype(int).clip(0, colours.shape[1 - axis] + 1)
-
-        paint = np.pad(colours, ((1, 1), (1, 1), (0, 0)))[np.ix_(cells(1), cells(0))]
+        paint = Frame(self.origin_um, (self.rgb.shape[1], self.rgb.shape[0]), self.mpp).cells(
+            colours, cell_um, origin_um
+        )
         opacity, grey = np.float32(_OPACITY / 255) * paint[..., 3:], cv2.cvtColor(self.rgb, cv2.COLOR_RGB2GRAY)
         return (opacity * paint[..., :3] + (1 - opacity) * grey[..., None]).round().astype(np.uint8)
 
@@ -75,7 +91,7 @@ def heat_limit(*heats: Heat) -> float:
 
 def heat_colours(heat: Heat, limit: float | None = None) -> np.ndarray:
     """(rows, columns, 4) uint8 RGBA: opaque, but clear where the model saw nothing."""
-    return _scale(heat, limit).colours(heat.values)
+    return heat_scale(heat, limit).colours(heat.values)
 
 
 def draw_heat(heat: Heat, survey: Survey | None, limit: float | None = None, boxes: Sequence[Box] = ()) -> np.ndarray:
@@ -88,17 +104,32 @@ def draw_heat(heat: Heat, survey: Survey | None, limit: float | None = None, box
     for number, box in enumerate(boxes, 1):
         _draw_box(picture, (np.reshape(box, (2, 2)) - ground.origin_um) / ground.mpp, str(number))
     picture = np.pad(picture, ((0, FOOTER_PX), (0, 0), (0, 0)), constant_values=255)
-    _draw_legend(picture[-FOOTER_PX:], _scale(heat, limit))
+    _draw_legend(picture[-FOOTER_PX:], heat_scale(heat, limit))
     _draw_scale_bar(picture[-FOOTER_PX:], ground.mpp)
     return picture
 
 
-def _scale(heat: Heat, limit: float | None) -> _Scale:
-    """Both palettes keep their order under every common colour blindness."""
+def draw_stain(survey: Survey) -> np.ndarray:
+    """RGB uint8: the thumbnail alone, placed as `draw_heat` places it."""
+    ground = Backdrop.fitted(survey.thumbnail, survey.origin_um, survey.mpp)
+    picture = np.pad(ground.rgb, ((0, FOOTER_PX), (0, 0), (0, 0)), constant_values=255)
+    _draw_scale_bar(picture[-FOOTER_PX:], ground.mpp)
+    return picture
+
+
+def heat_scale(heat: Heat, limit: float | None = None) -> HeatScale:
+    """Every palette keeps its order under each common colour blindness."""
     if heat.kind == "attention":
-        return _Scale("viridis", 0, 1, ("Least attention", "Most attention"), ("", ""))
+        return HeatScale("viridis", 0, 1, ("Least attention", "Most attention"), ("", ""))
     limit = limit or heat_limit(heat)
-    return _Scale("RdBu_r", -limit, limit, ("Lowers risk", "Raises risk"), (f"-{limit:.2g}", f"+{limit:.2g}"))
+    numbers = f"-{limit:.2g}", f"+{limit:.2g}"
+    if heat.kind == "call-influence":
+        return HeatScale("BrBG", -limit, limit, ("Against the call", "For the call"), numbers)
+    return HeatScale("RdBu_r", -limit, limit, ("Lowers risk", "Raises risk"), numbers)
+
+
+def hotspot_caption(heat: Heat, value: float) -> str:
+    return f"{value:.1%}" if heat.kind == "attention" else f"{value:+.2g}".replace("-", "−")
 
 
 def _draw_box(picture: np.ndarray, corners_px: np.ndarray, label: str) -> None:
@@ -111,10 +142,9 @@ def _draw_box(picture: np.ndarray, corners_px: np.ndarray, label: str) -> None:
     cv2.putText(picture, label, (left + 5, top + height + 3), _FONT, _FONT_SCALE, _WHITE, 1, cv2.LINE_AA)
 
 
-def _draw_legend(footer: np.ndarray, scale: _Scale) -> None:
+def _draw_legend(footer: np.ndarray, scale: HeatScale) -> None:
     left, right = _MARGIN_PX, _MARGIN_PX + _BAR_PX
-    ramp = scale.colours(np.linspace(scale.low, scale.high, _BAR_PX))[:, :3]
-    footer[42:60, left:right] = _OPACITY * ramp + (1 - _OPACITY) * 255
+    footer[42:60, left:right] = _OPACITY * scale.ramp(_BAR_PX) + (1 - _OPACITY) * 255
     for (low, high), y in ((scale.words, 34), (scale.numbers, 92)):
         _write(footer, low, left, y)
         _write(footer, high, right, y, ends_at_x=True)

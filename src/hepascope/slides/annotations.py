@@ -1,11 +1,12 @@
-"""Regions drawn in QuPath or ASAP, or given as plain GeoJSON, as shapes by class in level-0 pixels."""
+"""Regions drawn in QuPath or ASAP, or given as plain GeoJSON, as shapes by class in level-0 pixels, and back."""
 
 import json
+import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 from xml.etree.ElementTree import ParseError
 
 import numpy as np
@@ -16,6 +17,7 @@ from shapely.errors import ShapelyError
 from shapely.geometry.base import BaseGeometry
 
 from hepascope.errors import InputError
+from hepascope.store.atomic import replacing
 
 SUFFIXES = (".geojson", ".json", ".xml")
 MAX_BYTES = 50_000_000
@@ -47,7 +49,7 @@ def read_annotations(path: Path, bounds_origin: Sequence[int] = (0, 0)) -> dict[
             raise _too_large(path)
         content = path.read_bytes()
         is_xml = path.suffix.lower() == ".xml"
-        regions = list(_asap_regions(path, content) if is_xml else _geojson_regions(json.loads(content), bounds_origin))
+        regions = list(_asap_regions(path, content) if is_xml else geojson_regions(json.loads(content), bounds_origin))
     except InputError:
         raise
     except OSError as error:
@@ -60,13 +62,40 @@ def read_annotations(path: Path, bounds_origin: Sequence[int] = (0, 0)) -> dict[
         raise _too_large(path)
     if not (np.abs(shapely.get_coordinates([shape for _, shape in regions])) < _MAX_COORDINATE).all():
         raise InputError(f"{path} has coordinates that cannot be pixels of a slide. {_EXPORT}")
-    regions = [(name, area) for name, shape in regions if not (area := _mended(shape)).is_empty]
+    regions = [(name, area) for name, shape in regions if not (area := mended(shape)).is_empty]
     if not regions:
         raise InputError(
             f"{path} holds no outlined region with a class. Points, lines and detections do not count. "
             "Outline the regions and set their class (in ASAP, their group)."
         )
     return _disjoint(regions)
+
+
+def qupath_feature(
+    shape_level0: BaseGeometry,
+    bounds_origin: Sequence[int],
+    kind: Literal["annotation", "tile", "detection"],
+    class_and_colour: tuple[str, str] | None,
+    measurements: Mapping[str, float] | None = None,
+) -> dict[str, Any]:
+    """The GeoJSON that QuPath puts at this shape, and that `read_annotations` turns back into it."""
+    geometry = shapely.geometry.mapping(shapely.transform(shape_level0, lambda xy: (xy - bounds_origin).round(2)))
+    properties: dict[str, Any] = {"objectType": kind}
+    if class_and_colour:
+        name, colour = class_and_colour
+        properties["classification"] = {"name": name, "color": list(bytes.fromhex(colour[1:]))}
+    if measurements:
+        properties["measurements"] = {key: value for key, value in measurements.items() if math.isfinite(value)}
+    return {"type": "Feature", "geometry": geometry, "properties": properties}
+
+
+def write_geojson(path: Path, features: Iterable[Mapping[str, Any]]) -> None:
+    """A feature at a time, since a slide can have a million."""
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8") as file:
+        file.write('{"type":"FeatureCollection","features":[')
+        for number, feature in enumerate(features):
+            file.write(",\n"[not number :] + json.dumps(feature, separators=(",", ":"), allow_nan=False))
+        file.write("\n]}\n")
 
 
 def tile_classes(shapes: Sequence[BaseGeometry], xy_level0: np.ndarray, size_level0: float) -> np.ndarray:
@@ -80,14 +109,15 @@ def tile_classes(shapes: Sequence[BaseGeometry], xy_level0: np.ndarray, size_lev
     return classes
 
 
-def _geojson_regions(node: Any, bounds_origin: Sequence[int]) -> Iterator[Region]:
+def geojson_regions(node: Any, bounds_origin: Sequence[int]) -> Iterator[Region]:
+    """Each feature's class and its shape in level-0 pixels, as drawn."""
     if isinstance(node, list):
         for member in node:
-            yield from _geojson_regions(member, bounds_origin)
+            yield from geojson_regions(member, bounds_origin)
     elif not isinstance(node, dict) or node.get("type") not in ("Feature", "FeatureCollection"):
         raise ValueError("it holds something other than features, which alone can carry a class")
     elif node["type"] == "FeatureCollection":
-        yield from _geojson_regions(node["features"], bounds_origin)
+        yield from geojson_regions(node["features"], bounds_origin)
     else:
         properties = {key.lower(): value for key, value in (node.get("properties") or {}).items()}
         legacy_kind = str(node.get("id")) if re.fullmatch(r"Path\w+Object", str(node.get("id"))) else ""
@@ -98,7 +128,7 @@ def _geojson_regions(node: Any, bounds_origin: Sequence[int]) -> Iterator[Region
             with np.errstate(invalid="ignore"):  # NaN is refused with the other impossible coordinates
                 shape = shapely.transform(shapely.geometry.shape(node["geometry"]), lambda xy: xy + shift)
             yield name, shape
-        yield from _geojson_regions(properties.get("childobjects") or [], bounds_origin)
+        yield from geojson_regions(properties.get("childobjects") or [], bounds_origin)
 
 
 def _class_name(properties: Mapping[str, Any]) -> str:
@@ -129,7 +159,7 @@ def _asap_regions(path: Path, content: bytes) -> Iterator[Region]:
             yield name, shape
 
 
-def _mended(shape: BaseGeometry) -> BaseGeometry:
+def mended(shape: BaseGeometry) -> BaseGeometry:
     """The area that an outline encloses, even if it was drawn across itself."""
     parts = shapely.get_parts(shapely.make_valid(shape, method="structure", keep_collapsed=False))
     return shapely.union_all(parts[shapely.area(parts) > 0])

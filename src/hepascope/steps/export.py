@@ -1,4 +1,4 @@
-"""`hepascope export`: a study's models with every weight they need, for use on a machine with no network."""
+"""`hepascope export`: a study's results for QuPath, or its models with every weight, for a machine with no network."""
 
 import shutil
 from collections.abc import Sequence
@@ -8,20 +8,39 @@ from hepascope.errors import InputError
 from hepascope.features.encoders import encoder_files
 from hepascope.models.card import stored_cards
 from hepascope.runtime.progress import say
+from hepascope.steps.qupath import export_qupath
 from hepascope.steps.readers import Readers
+from hepascope.steps.results import ExtractResult
 from hepascope.steps.setup import Location
 from hepascope.steps.trained import encoder_folder, finished_names, trained_models
 from hepascope.store.atomic import replacing
 from hepascope.store.study import Study
 
 
-def export(study: Location, *, out: Location, format: str = "bundle", models: Sequence[str] | None = None) -> Path:
-    """Write a bundle to `out`, which `predict` takes in place of the study. It holds no patient's id or features.
+def export(
+    study: Location,
+    *,
+    out: Location,
+    format: str = "bundle",
+    models: Sequence[str] | None = None,
+    slides: Sequence[str] | None = None,
+    overwrite: bool = False,
+) -> Path | ExtractResult:
+    """Write a "bundle" of `models`, or "qupath" GeoJSON of `slides`, to `out`. Either list defaults to all.
 
-    It has all finished models, or `models`, of which the first is then the primary one.
+    `predict` takes a bundle in place of the study, with the first model as the primary one. It holds no patient's id
+    or features.
     """
-    if format != "bundle":
-        raise InputError(f"--format {format} is not known. Use bundle.")
+    if format not in ("bundle", "qupath"):
+        raise InputError(f"--format {format} is not known. Use bundle or qupath.")
+    if models if format == "qupath" else slides:
+        raise InputError("--models goes with --format bundle, and --slide with --format qupath.")
+    if format == "qupath":
+        return export_qupath(study, out, slides or (), overwrite)
+    return _export_bundle(study, out, models)
+
+
+def _export_bundle(study: Location, out: Location, models: Sequence[str] | None) -> Path:
     source, bundle = Study.at(study), Study.at(out)
     bundle.check_writable_as("bundle")
     cards = trained_models(source, models or finished_names(source))

@@ -1,6 +1,7 @@
 """`hepascope teach`: give a study's tissue its names, or tell it where the tumour is."""
 
 import shlex
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from hepascope.steps.enrolment import Enrolment, announce_losses, enrol
 from hepascope.steps.readers import given_folder
 from hepascope.steps.results import TeachResult
 from hepascope.steps.setup import Location, pinned_encoder, settle
-from hepascope.steps.sources import usable
+from hepascope.steps.sources import Entry, usable
 from hepascope.steps.tile_extractor import TileExtractor
 from hepascope.steps.tissue import TissueSource, cohort_patterns, latest_patterns, map_tissue
 from hepascope.steps.tumour import Outlines, TumourSource, choose_tumour, chosen_tumour, network_folder
@@ -75,13 +76,11 @@ def teach(
     accuracy = None
     with target.locked():
         if annotations is not None:
-            source, accuracy = _classes_from(Outlines(given_folder(annotations)), encoded)
-            write_table(accuracy, target.tissue(source.classifier.id) / "accuracy.csv")
+            outlines = Outlines(given_folder(annotations))
+            source, accuracy = outlined_source(target, outlines, encoded.entries, encoded.patient_of_slide().to_dict())
             _show(accuracy, "Share of each class's tiles that are classed right when their patient is held out:")
         elif names is not None:
-            found = latest_patterns(target)
-            named = name_patterns(found.classifier, Path(names).expanduser(), settings.table_encoding)
-            source = replace(found, classifier=named)
+            source = named_source(target, Path(names).expanduser(), settings.table_encoding)
         elif pasegnet is not None:
             source = TissueSource(import_pasegnet(Path(pasegnet).expanduser()))
         elif patterns is not None:
@@ -94,15 +93,23 @@ def teach(
     return TeachResult(mapped.table(), target.tissue(source.classifier.id), accuracy)
 
 
-def _classes_from(outlines: Outlines, enrolled: Enrolment) -> tuple[TissueSource, pd.DataFrame]:
-    pairs, slides = outlines.paired(enrolled.entries), []
-    announce_losses([], [entry for entry in enrolled.entries if outlines.files_of(entry)])
+def outlined_source(
+    study: Study, outlines: Outlines, entries: Sequence[Entry], patient_of: Mapping[str, str]
+) -> tuple[TissueSource, pd.DataFrame]:
+    """The classifier that the outlines teach, and its accuracy by class, which is stored too."""
+    pairs, slides = outlines.paired(entries), []
+    announce_losses([], [entry for entry in entries if outlines.files_of(entry)])
     for entry, file in pairs:
         with open_slide(entry.path, entry.mpp) as slide:
             slides.append(annotated_tiles(entry.files["features"], file, slide.bounds[:2]))
-    patient_of = enrolled.patient_of_slide()
     classifier, accuracy = fit_head(slides, [patient_of[entry.slide] for entry, _ in pairs])
+    write_table(accuracy, study.tissue(classifier.id) / "accuracy.csv")
     return TissueSource(classifier, taught_on=tuple(entry.identity for entry, _ in pairs)), accuracy
+
+
+def named_source(study: Study, names: Path, encoding: str = "utf-8-sig") -> TissueSource:
+    patterns = latest_patterns(study)
+    return replace(patterns, classifier=name_patterns(patterns.classifier, names, encoding))
 
 
 def _teach_tumour(

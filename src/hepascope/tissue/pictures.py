@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 from PIL import ImageColor
 
+from hepascope.slides.frames import Frame
 from hepascope.slides.survey import Survey
 from hepascope.tissue.classes import COLOURS
 from hepascope.tissue.maps import TissueMap
@@ -20,14 +21,10 @@ def draw_map(tissue_map: TissueMap, survey: Survey) -> np.ndarray:
     height, width = (max(1, round(side * zoom)) for side in survey.tissue.shape)
     grey = cv2.cvtColor(survey.thumbnail, cv2.COLOR_RGB2GRAY)
     grey = cv2.resize(grey, (width, height), interpolation=cv2.INTER_AREA if zoom < 1 else cv2.INTER_LINEAR)
-
-    def cells_under(axis: int, pixels: int) -> np.ndarray:
-        """Positions in the map with a rim of one cell, on which every pixel beyond the map falls."""
-        um = survey.origin_um[axis] + (np.arange(pixels) + 0.5) * survey.mpp / zoom - tissue_map.origin_um[axis]
-        return (um // tissue_map.cell_um + 1).astype(int).clip(0, tissue_map.labels.shape[1 - axis] + 1)
-
-    under = np.ix_(cells_under(1, height), cells_under(0, width))
-    labels, tissue = np.pad(tissue_map.labels, 1)[under], np.pad(tissue_map.tissue, 1)[under]
+    frame = Frame(survey.origin_um, (width, height), survey.mpp / zoom)
+    labels, tissue = (
+        frame.cells(grid, tissue_map.cell_um, tissue_map.origin_um) for grid in (tissue_map.labels, tissue_map.tissue)
+    )
     palette = np.array([ImageColor.getrgb(COLOURS[name]) for name in tissue_map.classes])
     counts = tissue_map.counts
     present = np.flatnonzero(counts).tolist()
