@@ -33,7 +33,10 @@ class ModelRow:
 
 _GENERAL = {
     "ensemble": ModelRow(
-        "ensemble:Ensemble", set(), "a weighted sum of its parts' scores, with weights learnt on validation scores"
+        "ensemble:Ensemble",
+        set(),
+        "a weighted sum of its parts' scores, with weights learnt on validation scores",
+        version=2,
     ),
     "linear": ModelRow(
         "linear:Linear",
@@ -48,10 +51,10 @@ _GENERAL = {
         "a ridge-penalised linear model on the matrix logarithm of the covariance of a patient's tile features",
         is_quick=True,
     ),
-    "kernel": ModelRow(
-        "kernel:Kernel",
+    "moments": ModelRow(
+        "covariance:Moments",
         {"bag"},
-        "a ridge-penalised model with a Gaussian kernel on mean tile features, by random Fourier features",
+        "a ridge-penalised linear model on the matrix logarithm of the second moments of a patient's tile features",
         is_quick=True,
     ),
     "clinical": ModelRow(
@@ -150,10 +153,10 @@ MODELS: dict[str, ModelRow] = {
     **_ARGUS_ABLATIONS,
 }
 
-# Each is taken where the input can feed it.
-ENSEMBLE_PARTS: dict[TaskName, tuple[str, ...]] = {
-    "survival": ("linear", "covariance", "abmil", "duxplore"),
-    "subtype": ("linear", "kernel", "covariance", "abmil", "argus"),
+# Each is taken where the input can feed it. The numbers are their usual shares, from which the training fold moves them.
+ENSEMBLE_PARTS: dict[TaskName, dict[str, int]] = {
+    "survival": {"linear": 3, "covariance": 3, "abmil": 0, "duxplore": 1},
+    "subtype": {"linear": 0, "covariance": 1, "moments": 3, "abmil": 2, "argus": 2},
 }
 
 # Names for several models at once. The first is the primary one, and those that the input cannot feed are left out.

@@ -1,9 +1,10 @@
-"""A ridge model on how a patient's tiles differ from each other.
+"""Ridge models on how a patient's tiles are distributed.
 
 A stain or a scanner moves all of a slide's tiles alike, which changes their mean but hardly their covariance. Its
 matrix logarithm keeps the largest difference, often tumour against the rest, from drowning the smaller ones.
 """
 
+from typing import ClassVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -18,20 +19,21 @@ MOST_TILES = 4096
 MOST_CASES = 256  # enough to find the training set's axes
 SHARE_FLOOR = 0.002  # of a case's variance; an axis with less fades out
 
-_factors: WeakKeyDictionary[Case, np.ndarray] = WeakKeyDictionary()
-
 
 class Covariance(Ridge):
     standardises = False
+    centres: ClassVar[bool] = True
+    # A case's factor depends on that case alone, so every member and fold shares it.
+    factors: ClassVar[WeakKeyDictionary[Case, np.ndarray]] = WeakKeyDictionary()
     axes: np.ndarray  # (width, AXES at most), along which the training patients' tiles vary most
 
     def fit(self, train: Labelled, validation: Labelled, seed: int) -> None:
         chosen = np.random.default_rng(seed).permutation(len(train))[:MOST_CASES]
-        self.axes = _main_axes(np.concatenate([_factor(train.cases[row]) for row in chosen]))[0]
+        self.axes = _main_axes(np.concatenate([self._factor(train.cases[row]) for row in chosen]))[0]
         super().fit(train, validation, seed)
 
     def describe(self, case: Case) -> np.ndarray:
-        projected = _factor(case) @ self.axes
+        projected = self._factor(case) @ self.axes
         matrix = projected.T @ projected
         np.fill_diagonal(matrix, matrix.diagonal() / 2**0.5)  # so that one triangle has the whole's geometry
         return matrix[np.tri(len(matrix), dtype=bool)]
@@ -43,20 +45,27 @@ class Covariance(Ridge):
         super().load(tensors)
         self.axes = tensors["axes"].numpy()
 
+    def _factor(self, case: Case) -> np.ndarray:
+        if case not in self.factors:
+            tiles = case.read(case.sample_rows(MOST_TILES, np.random.default_rng(0)))
+            centred = tiles - tiles.mean(0, dtype=float).astype(np.float32) if self.centres else tiles
+            self.factors[case] = logarithm_factor(centred)
+        return self.factors[case]
 
-def log_covariance_factor(tiles: np.ndarray) -> np.ndarray:
-    """(axes, width) F, where FᵀF is log(I + covariance / floor) at unit norm. Tiles that are all alike give no rows."""
-    axes, variances = _main_axes(tiles - tiles.mean(0, dtype=float).astype(np.float32))
-    kept = variances > 1e-6 * variances.sum()
-    logarithms = np.log1p(variances[kept] / (SHARE_FLOOR * variances.sum()))
+
+class Moments(Covariance):
+    """About zero, so that it holds the mean as well, and the products of the mean's features."""
+
+    centres = False
+    factors: ClassVar[WeakKeyDictionary[Case, np.ndarray]] = WeakKeyDictionary()
+
+
+def logarithm_factor(rows: np.ndarray) -> np.ndarray:
+    """(axes, width) F, where FᵀF is log(I + rowsᵀ rows / floor) at unit norm. Rows of zeros give no axes."""
+    axes, squares = _main_axes(rows)
+    kept = squares > 1e-6 * squares.sum()
+    logarithms = np.log1p(squares[kept] / (SHARE_FLOOR * squares.sum()))
     return (axes[:, kept] * np.sqrt(logarithms / np.linalg.norm(logarithms))).T
-
-
-def _factor(case: Case) -> np.ndarray:
-    """It depends on the case alone, so every member and fold shares it."""
-    if case not in _factors:
-        _factors[case] = log_covariance_factor(case.read(case.sample_rows(MOST_TILES, np.random.default_rng(0))))
-    return _factors[case]
 
 
 def _main_axes(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,39 +1,66 @@
-"""A weighted sum of other models' scores, with weights learnt from scores on patients they were not trained on."""
+"""A weighted sum of other models' scores, with weights learnt from scores on patients they were not trained on.
+
+A hundred events cannot tell which of two similar models is better, and the best-fitting weights are then mostly luck.
+So every way to share the weight counts by its likelihood, and by how near it lies to the parts' usual shares.
+"""
 
 from collections.abc import Sequence
+from itertools import combinations_with_replacement
 
 import numpy as np
 import torch
-from scipy.optimize import minimize
+from scipy.special import softmax
 
 from hepascope.models.cases import Case, Labelled
+from hepascope.models.catalogue import ENSEMBLE_PARTS
 from hepascope.models.interface import Model, Tensors
+from hepascope.models.linear import observation_count
+from hepascope.models.tasks import Task
 
-PULL_TO_EQUAL = 0.05
+SHARE_STEPS = 6
+COST_OF_MOVING_ALL_WEIGHT = 10.0  # in log-likelihood
+SPREADS = np.geomspace(0.1, 8, 14)  # standard deviations of the ensemble's log-hazard or logits
+CONSTANT_BELOW = 1e-4
 
 
 class Ensemble(Model):
     weights: np.ndarray  # (parts,)
-    offset: np.ndarray  # (outputs,)
 
     def fit(self, train: Labelled, validation: Labelled, seed: int) -> None:
-        scores = torch.from_numpy(np.stack([train.part_scores[name] for name in self.parts], axis=-1))
-        centre, targets, equal = scores.mean(0), self.task.targets(train.outcomes), 1 / len(self.parts)
-
-        def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
-            weights = torch.tensor(values, requires_grad=True)
-            loss = self.task.loss((scores - centre) @ weights, targets) + PULL_TO_EQUAL * ((weights - equal) ** 2).sum()
-            return loss.item(), torch.autograd.grad(loss, weights)[0].numpy()
-
-        start = np.full(len(self.parts), equal)
-        self.weights = minimize(objective, start, jac=True, bounds=[(1e-3, None)] * len(start)).x
-        self.offset = -centre.numpy() @ self.weights
+        scores = np.stack([train.part_scores[name] for name in self.parts], axis=-1)
+        usual = np.array([ENSEMBLE_PARTS[self.task.name][name] for name in self.parts])
+        self.weights = learn_weights(scores, usual / usual.sum(), self.task.targets(train.outcomes), self.task)
 
     def predict(self, cases: Sequence[Case]) -> np.ndarray:
-        return np.stack([part.predict(cases) for part in self.parts.values()], axis=-1) @ self.weights + self.offset
+        return np.stack([part.predict(cases) for part in self.parts.values()], axis=-1) @ self.weights
 
     def save(self) -> Tensors:
-        return {"weights": torch.from_numpy(self.weights), "offset": torch.from_numpy(self.offset)}
+        return {"weights": torch.from_numpy(self.weights)}
 
     def load(self, tensors: Tensors) -> None:
-        self.weights, self.offset = tensors["weights"].numpy(), tensors["offset"].numpy()
+        self.weights = tensors["weights"].numpy()
+
+
+def learn_weights(scores: np.ndarray, usual_shares: np.ndarray, targets: torch.Tensor, task: Task) -> np.ndarray:
+    """The posterior mean weight of each part, from (patients, outputs, parts) scores."""
+    if task.name == "subtype":  # what is added to every class's logit says nothing
+        scores = scores - scores.mean(axis=1, keepdims=True)
+    shares = _all_shares(len(usual_shares))
+    weights = shares * _inverse_spread(scores)
+    weights *= _inverse_spread(scores @ weights.T)[:, None]
+    sums, losses = torch.from_numpy(scores @ weights.T), torch.vmap(task.loss, in_dims=(2, None))
+    log_likelihood = -observation_count(targets) * torch.stack([losses(sums * spread, targets) for spread in SPREADS])
+    log_prior = -COST_OF_MOVING_ALL_WEIGHT * np.abs(shares - usual_shares).sum(axis=1) / 2
+    return SPREADS @ softmax(log_likelihood.numpy() + log_prior) @ weights
+
+
+def _all_shares(parts: int) -> np.ndarray:
+    """(ways, parts): each way to deal out SHARE_STEPS equal shares."""
+    deals = combinations_with_replacement(range(parts), SHARE_STEPS)
+    return np.array([np.bincount(deal, minlength=parts) for deal in deals]) / SHARE_STEPS
+
+
+def _inverse_spread(scores: np.ndarray) -> np.ndarray:
+    """Over patients, for each of the last axis. Zero for a constant, such as the covariance of one-tile bags gives."""
+    spread = np.sqrt(scores.var(axis=0).mean(axis=0))
+    return 1 / np.where(spread > CONSTANT_BELOW, spread, np.inf)
