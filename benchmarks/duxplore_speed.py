@@ -3,7 +3,7 @@
     python benchmarks/duxplore_speed.py FOLDER [--folds 5]
 
 The 172 simulated patients have maps of 100 to 250 cells a side and pools of about 256 tiles. They take 1 GB in FOLDER,
-and drawing them is not timed. The first fold reads every map and pool, and the others share what it read.
+and drawing them is not timed.
 """
 
 import argparse

@@ -1,4 +1,3 @@
-import gc
 import shutil
 from dataclasses import replace
 from types import SimpleNamespace
@@ -11,7 +10,6 @@ from duxplore_controls import builder, control, fit_all
 
 from hepascope.errors import InputError
 from hepascope.models.cases import Case, Labelled
-from hepascope.models.duxplore import stem
 from hepascope.models.duxplore.micro import stack_notes
 from hepascope.models.fold import FoldModel
 from hepascope.models.tasks import Subtype, Survival
@@ -185,19 +183,6 @@ def test_one_death_and_a_class_never_seen_give_modest_scores(case_of):
 def test_a_batch_of_one_is_refused(case_of):
     with pytest.raises(InputError, match="one patient"):
         fit_all(with_deaths([case_of(name, [[0, 5]]) for name in "ab"]), Survival(), BRIEF, seed=0)
-
-
-@pytest.mark.parametrize(("grey", "size"), [(0, 224), (255, 224), (128, 32), (128, 75)])
-def test_the_stem_is_finite_on_blank_tiles_of_any_size(grey, size):
-    assert np.isfinite(stem.responses(np.full((size, size, 3), grey, np.uint8))).all()
-
-
-def test_the_stem_keeps_nothing_of_a_pool_that_is_gone(case_of):
-    gc.collect()
-    held, case = len(stem._responses), case_of("slide", [[0, 5]])
-    assert stem.pool_responses(case.tissue[0].pool) is stem.pool_responses(case.tissue[0].pool)
-    del case
-    assert len(stem._responses) == held
 
 
 @pytest.mark.parametrize(

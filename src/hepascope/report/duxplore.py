@@ -167,7 +167,7 @@ def _structure_sentence(ratios: pd.DataFrame | None, subjects: Subjects, titles:
     clear = alone[alone["q"] < SIGNIFICANCE]
     sides = {"Worse": clear[clear["hazard_ratio"] > 1], "Better": clear[clear["hazard_ratio"] < 1]}
     claims = [
-        f"{side} outcomes went with higher values of {' and of '.join(rows['covariate'].map(titles))}."
+        f"{side} outcomes went with higher values of {', '.join(rows['covariate'].map(titles))}."
         for side, rows in sides.items()
         if len(rows)
     ]

@@ -17,7 +17,7 @@ from hepascope.store.atomic import replacing
 from hepascope.tissue.classes import EMPTY
 from hepascope.tissue.classifier import TissueClassifier
 
-STEP_VERSION = 1
+STEP_VERSION = 2
 """Raised whenever a change in this package alters stored maps or pools."""
 
 _BORDER_CELLS = 4

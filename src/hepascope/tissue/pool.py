@@ -1,7 +1,9 @@
 """A stored pool of each slide's normalised tiles, so that training never reopens a slide."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import h5py
@@ -13,6 +15,7 @@ from hepascope.settings import TileSettings
 from hepascope.slides.slide import Slide
 from hepascope.slides.stain import StainProfile, normalise_stain
 from hepascope.store.atomic import replacing
+from hepascope.tissue import stem
 from hepascope.tissue.classes import TUMOUR
 from hepascope.tissue.maps import TissueMap, require_tissue
 
@@ -35,18 +38,22 @@ class TilePool:
     xy_um: np.ndarray
     """(pooled, 2) top-left corners."""
 
+    @cached_property
+    def responses(self) -> np.ndarray:
+        """(pooled, filters) of the compact Micro-Net's stem: some 60 kB."""
+        with _opened(self.path) as file:
+            return file["responses"][:]
+
     def read(self, rows: Sequence[int] | np.ndarray) -> np.ndarray:
         """(rows, size, size, 3) uint8 RGB, normalised."""
         distinct, places = np.unique(rows, return_inverse=True)
-        try:
-            with h5py.File(self.path, "r", locking=False) as file:
-                return np.stack([simplejpeg.decode_jpeg(jpeg) for jpeg in file["jpeg"][distinct]])[places]
-        except (OSError, KeyError, ValueError):
-            raise _damaged(self.path) from None
+        with _opened(self.path) as file:
+            return np.stack([simplejpeg.decode_jpeg(jpeg) for jpeg in file["jpeg"][distinct]])[places]
 
     def save(self, jpegs: Sequence[bytes], **facts: float | str) -> None:
+        responses = np.array([stem.responses(simplejpeg.decode_jpeg(jpeg)) for jpeg in jpegs])
         with replacing(self.path) as scratch, h5py.File(scratch, "w") as file:
-            file.update(counts=self.counts, labels=self.labels, xy_um=self.xy_um)
+            file.update(counts=self.counts, labels=self.labels, xy_um=self.xy_um, responses=responses)
             file.attrs.update(classes=self.classes, **facts)
             stored = file.create_dataset("jpeg", len(jpegs), h5py.vlen_dtype(np.uint8))
             for row, jpeg in enumerate(jpegs):
@@ -77,11 +84,8 @@ def encode_tile(pixels: np.ndarray) -> bytes:
 
 
 def load_pool(path: Path) -> TilePool:
-    try:
-        with h5py.File(path, "r", locking=False) as file:
-            return TilePool(path, tuple(file.attrs["classes"]), file["counts"][:], file["labels"][:], file["xy_um"][:])
-    except (OSError, KeyError):
-        raise _damaged(path) from None
+    with _opened(path) as file:
+        return TilePool(path, tuple(file.attrs["classes"]), file["counts"][:], file["labels"][:], file["xy_um"][:])
 
 
 def _pool_sizes(tissue_map: TissueMap) -> np.ndarray:
@@ -91,5 +95,10 @@ def _pool_sizes(tissue_map: TissueMap) -> np.ndarray:
     return np.minimum(counts, np.maximum(POOL_TILES * counts // counts.sum(), least))
 
 
-def _damaged(path: Path) -> SlideError:
-    return SlideError(f"The tile pool {path} is missing or damaged. Delete it and extract again.")
+@contextmanager
+def _opened(path: Path) -> Iterator[h5py.File]:
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            yield file
+    except (OSError, KeyError, ValueError):
+        raise SlideError(f"The tile pool {path} is missing or damaged. Delete it and extract again.") from None

@@ -8,7 +8,6 @@ import torch
 from hepascope.models.cases import Case
 from hepascope.models.duxplore.branch import Branch, turned
 from hepascope.models.duxplore.networks import Encoder, StackBackbone, StackEncoder
-from hepascope.models.duxplore.stem import pool_responses
 from hepascope.settings import DuxploreSettings
 from hepascope.tissue.classes import TUMOUR
 from hepascope.tissue.pool import TilePool
@@ -28,7 +27,7 @@ class MicroNet(Branch):
         if self.is_paper_size:
             self.build(3 * self.settings.duxplore.stack_tiles)
             return
-        tiles = np.concatenate([pool_responses(pool) for case in cases for pool in _pools(case)])
+        tiles = np.concatenate([pool.responses for case in cases for pool in _pools(case)])
         encoder = self.build(tiles.shape[1])
         assert isinstance(encoder, StackEncoder)
         encoder.centre.copy_(torch.from_numpy(tiles.mean(0, dtype=float)))
@@ -53,7 +52,7 @@ class MicroNet(Branch):
     def _stack(self, case: Case, rows: np.ndarray) -> np.ndarray:
         if self.is_paper_size:
             return read_stack(_pools(case), rows).fst
-        return np.concatenate([pool_responses(pool) for pool in _pools(case)])[rows]
+        return np.concatenate([pool.responses for pool in _pools(case)])[rows]
 
 
 def stack_notes(cases: Sequence[Case], wanted: DuxploreSettings) -> list[str]:

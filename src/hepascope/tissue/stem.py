@@ -1,31 +1,19 @@
 """The compact Micro-Net's first layers: fixed filters on a tile's two stains, pooled over the tile.
 
-A cohort of 200 outcomes cannot teach a network what a nucleus looks like, and filters that never change run once for
-each tile, not once for each epoch. Stored models depend on every number here.
+A cohort of 200 outcomes cannot teach a network what a nucleus looks like, and filters that never change run once, when
+a pool is stored. Stored pools and models depend on every number here.
 """
-
-from weakref import WeakKeyDictionary
 
 import cv2
 import numpy as np
 
 from hepascope.slides.stain import TARGET
-from hepascope.tissue.pool import TilePool
 
 _DENSITY = -np.log(np.maximum(np.arange(256), 1) / 255).astype(np.float32)
 _UNMIXING = np.linalg.pinv(TARGET.colours).T.astype(np.float32)
 _OCTAVES = 4
 _NUCLEUS_DENSITIES = (0.6, 1.1)  # of haematoxylin: every nucleus, and the dark ones
 _TINY = 1e-3
-
-_responses: WeakKeyDictionary[TilePool, np.ndarray] = WeakKeyDictionary()
-
-
-def pool_responses(pool: TilePool) -> np.ndarray:
-    """(pooled, filters), kept for as long as the pool is: some 60 kB, which every member and fold shares."""
-    if pool not in _responses:
-        _responses[pool] = np.array([responses(tile) for tile in pool.read(np.arange(len(pool.labels)))])
-    return _responses[pool]
 
 
 def responses(tile: np.ndarray) -> np.ndarray:
