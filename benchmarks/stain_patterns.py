@@ -32,7 +32,7 @@ from hepascope.slides.stain import fit_slide_stain, normalise_stain
 from hepascope.slides.survey import survey_slide
 from hepascope.slides.tiling import Verdict, read_tiles, tile_grid
 from hepascope.tissue.classes import CLASSES, EMPTY
-from hepascope.tissue.patterns import fit_patterns
+from hepascope.tissue.patterns import at_edge, fit_patterns
 
 TILES = TileSettings()
 SAMPLE_TILES, PATTERNS, SEEDS = 300, 12, 5
@@ -70,7 +70,7 @@ def engine(encoder: str) -> Engine:
 
 
 def encoded(path: Path, encoder: str, folder: Path) -> dict[str, np.ndarray]:
-    """`raw` and `normalised` features of a seeded sample of the slide's good tiles, and their grid `cells`."""
+    """`raw` and `normalised` features of a seeded sample of the slide's good tiles, their `cells` and `is_edge`."""
     stored = folder / f"{path.stem}.{pin_encoder(encoder).name.replace('/', '-')}.npz"
     if not stored.exists():
         with open_slide(path) as slide:
@@ -85,6 +85,7 @@ def encoded(path: Path, encoder: str, folder: Path) -> dict[str, np.ndarray]:
             raw=np.concatenate([engine(encoder)(part) for part in parts]),
             normalised=np.concatenate([engine(encoder)(normalise_stain(part, stain)) for part in parts]),
             cells=np.rint(xy_level0[rows] * slide.mpp / TILES.size_um).astype(int),
+            is_edge=at_edge(xy_level0 * slide.mpp / TILES.size_um)[rows],
         )
     return dict(np.load(stored))
 
@@ -112,20 +113,21 @@ def simulated(folder: Path, encoder: str) -> list[Sample]:
     return samples
 
 
-def plain_k_means(slides: list[np.ndarray], seed: int) -> np.ndarray:
+def plain_k_means(slides: list[np.ndarray], is_edge: np.ndarray, seed: int) -> np.ndarray:
     tiles = np.concatenate(slides)
     return KMeans(PATTERNS, n_init=4, random_state=seed).fit_predict((tiles - tiles.mean(axis=0)) / tiles.std(axis=0))
 
 
-def hepascope(slides: list[np.ndarray], seed: int) -> np.ndarray:
-    weight, bias = fit_patterns(slides, PATTERNS, seed)
+def hepascope(slides: list[np.ndarray], is_edge: np.ndarray, seed: int) -> np.ndarray:
+    weight, bias = fit_patterns(slides, is_edge, PATTERNS, seed)
     return (np.concatenate(slides) @ weight + bias).argmax(axis=1)
 
 
 def scores(samples: list[Sample], kind: str, cluster: Callable, seed: int) -> dict[str, float]:
     """Recall is after naming each pattern by the commonest label in it."""
     tiles = pd.concat([pd.DataFrame({"label": s.labels, "stain": s.stain}) for s in samples], ignore_index=True)
-    tiles["pattern"] = cluster([sample.features[kind] for sample in samples], seed)
+    tiles["is_edge"] = np.concatenate([sample.features["is_edge"] for sample in samples])
+    tiles["pattern"] = cluster([sample.features[kind] for sample in samples], tiles["is_edge"].to_numpy(), seed)
     known = tiles[tiles["label"] != ""]
     recall = (known.groupby("pattern")["label"].transform(lambda x: x.mode()[0]) == known["label"]).groupby(
         known["label"]
@@ -134,6 +136,7 @@ def scores(samples: list[Sample], kind: str, cluster: Callable, seed: int) -> di
     return {
         "AMI with stain": adjusted_mutual_info_score(tiles["stain"], tiles["pattern"]),
         "shared by stains": pd.crosstab(commonest["stain"], commonest["pattern"], normalize="index").min().sum(),
+        "edge patterns": (tiles.groupby("pattern")["is_edge"].mean() > 0.6).sum(),
         "mean recall": recall.mean().mean(),
         **recall.mean().to_dict(),
     }

@@ -41,6 +41,26 @@ def test_the_same_slides_in_any_order_give_the_same_classifier(cohort):
     assert find_patterns(cohort[0], count=5).id != find_patterns(cohort[0][1:], count=5).id
 
 
+def test_the_edges_of_thin_cores_do_not_take_the_patterns():
+    rng = np.random.default_rng(0)
+    tissue, is_edge = rng.integers(3, size=600), np.arange(600) < 150
+    tiles = rng.normal(0, 0.1, (600, 2))
+    tiles[:, 0] += 1.5 * tissue
+    tiles[:, 1] += is_edge * rng.choice([-2, 2], 600)  # glass on one side or the other
+
+    def tissues_told_apart(edges):
+        weight, bias = patterns.fit_patterns([tiles], edges, 3, seed=0)
+        found = (tiles @ weight + bias).argmax(axis=1)
+        return len({np.bincount(found[~is_edge & (tissue == kind)]).argmax() for kind in range(3)})
+
+    assert tissues_told_apart(is_edge) == 3 > tissues_told_apart(np.zeros(600, bool))
+
+
+def test_an_edge_tile_lacks_a_neighbour():
+    xy = np.array([(x, y) for x in range(5, 9) for y in range(3) if (x, y) != (8, 1)]) + 0.01
+    assert xy[~patterns.at_edge(xy)].round().tolist() == [[6, 1]]
+
+
 def test_one_slide_is_enough(cohort):
     found = map_from_features(find_patterns(cohort[0][:1]), cohort[0][0])
     assert np.count_nonzero(found.counts) == 12
@@ -48,7 +68,7 @@ def test_one_slide_is_enough(cohort):
 
 def test_no_more_than_the_limit_is_read(cohort, monkeypatch):
     monkeypatch.setattr(patterns, "MAX_TILES", 320)
-    samples, _ = patterns._sample(cohort[0], seed=0)
+    samples, *_ = patterns._sample(cohort[0], seed=0)
     assert [len(sample) for sample in samples] == [20] * 16
 
 

@@ -15,25 +15,40 @@ from hepascope.features.files import open_features
 from hepascope.features.space import FeatureSpace
 from hepascope.tissue.classes import PATTERNS
 from hepascope.tissue.classifier import ClassifierCard, TissueClassifier, linear_classifier
+from hepascope.tissue.maps import tile_geometry
 
 MAX_TILES = 40_000
 _COMPONENTS = 32
 _OFFSET_WEIGHT = 8  # all tiles of a slide share its offset, so it misleads far more than noise of the same size
 _ROUNDS, _STARTS, _BACKFITS = 4, 4, 10
 _MIN_TILES_PER_PATTERN = 3
+_EDGE_WEIGHT = 0.2  # half a tile of glass outweighs any difference between tissues, and edges would take most patterns
 
 
 def find_patterns(features: Sequence[Path], count: int = len(PATTERNS), seed: int = 0) -> TissueClassifier:
     """Cluster an equal sample of each feature file's tiles. Patterns are numbered from the commonest down."""
     if not 2 <= count <= len(PATTERNS):
         raise InputError(f"Cannot find {count} tissue patterns. Give 2 to {len(PATTERNS)}.")
-    samples, space = _sample(features, seed)
-    weight, bias = fit_patterns(samples, count, seed)
+    samples, is_edge, space = _sample(features, seed)
+    weight, bias = fit_patterns(samples, is_edge, count, seed)
     return linear_classifier(ClassifierCard(source="patterns", outputs=PATTERNS[:count], space=space), weight, bias)
 
 
-def fit_patterns(samples: Sequence[np.ndarray], count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """`weight` (width, count) and `bias` (count,) of the patterns' log-likelihoods, from each slide's tiles."""
+def at_edge(xy_tiles: np.ndarray) -> np.ndarray:
+    """Which of a slide's tiles lack one of their four neighbours, from their corners (N, 2) in tile widths."""
+    x, y = (np.rint(xy_tiles - xy_tiles.min(axis=0)).astype(int) + 1).T
+    grid = np.zeros((x.max() + 2, y.max() + 2), bool)
+    grid[x, y] = True
+    return ~(grid[x - 1, y] & grid[x + 1, y] & grid[x, y - 1] & grid[x, y + 1])
+
+
+def fit_patterns(
+    samples: Sequence[np.ndarray], is_edge: np.ndarray, count: int, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """`weight` (width, count) and `bias` (count,) of the patterns' log-likelihoods, from each slide's tiles.
+
+    `is_edge` has an entry for each tile of all samples.
+    """
     from sklearn.cluster import KMeans
 
     within = np.concatenate([sample - sample.mean(axis=0) for sample in samples])
@@ -46,21 +61,22 @@ def fit_patterns(samples: Sequence[np.ndarray], count: int, seed: int) -> tuple[
     points = np.concatenate([(sample - mean) @ basis for sample in samples])
     slides = np.repeat(np.arange(len(samples)), [len(sample) for sample in samples])
 
-    model = KMeans(count, n_init=_STARTS, random_state=seed).fit(within @ basis)
+    weights = np.where(is_edge, _EDGE_WEIGHT, 1)
+    model = KMeans(count, n_init=_STARTS, random_state=seed).fit(within @ basis, sample_weight=weights)
     for _ in range(_ROUNDS):
         metric = _metric(points, model.labels_, slides)
-        model.fit(points @ metric)
+        model.fit(points @ metric, sample_weight=weights)
     centres = model.cluster_centers_[np.argsort(-np.bincount(model.labels_), kind="stable")]
     weight = basis @ metric @ centres.T
     return weight, -mean @ weight - np.square(centres).sum(axis=1) / 2
 
 
-def _sample(paths: Sequence[Path], seed: int) -> tuple[list[np.ndarray], FeatureSpace]:
+def _sample(paths: Sequence[Path], seed: int) -> tuple[list[np.ndarray], np.ndarray, FeatureSpace]:
     """Files are taken in the order of their names, so that the order in which they were listed changes nothing."""
     if not paths:
         raise InputError("No slide has tile features in which to find tissue patterns.")
     rng, each = np.random.default_rng(seed), max(1, MAX_TILES // len(paths))
-    samples, spaces = [], []
+    samples, edges, spaces = [], [], []
     for path in sorted(paths, key=lambda path: path.name):
         with open_features(path) as file:
             spaces.append(file.space)
@@ -68,9 +84,11 @@ def _sample(paths: Sequence[Path], seed: int) -> tuple[list[np.ndarray], Feature
                 raise InputError(f"{path.name} is unlike the other slides: {difference}. Use one encoder for all.")
             rows = np.sort(rng.permutation(len(file.features))[:each])
             samples.append(np.array(file.features[rows], np.float32))
-        if not (len(rows) and np.isfinite(samples[-1]).all()):
-            raise InputError(f"{path.name} holds no tiles, or NaN or infinite values. Extract its features again.")
-    return samples, spaces[0]
+            if not (len(rows) and np.isfinite(samples[-1]).all()):
+                raise InputError(f"{path.name} holds no tiles, or NaN or infinite values. Extract its features again.")
+            xy_level0, mpp, tile_um = tile_geometry(path, file)
+        edges.append(at_edge(xy_level0 * mpp / tile_um)[rows])
+    return samples, np.concatenate(edges), spaces[0]
 
 
 def _main_directions(within: np.ndarray) -> np.ndarray:
