@@ -85,7 +85,7 @@ class ClamNetwork(BagNetwork):
 
 
 class ClamSb(BagModel):
-    schedules = published(learning_rate=2e-4, weight_decay=1e-5, max_epochs=200, patience=20)
+    schedules = published(learning_rate=2e-4, weight_decay=1e-5, max_epochs=200, patience=20, least_epochs=50)
 
     def build(self, width: int) -> BagNetwork:
         return ClamNetwork(width, self.task.outputs, *SIZES[self.settings.preset])

@@ -43,7 +43,13 @@ class DsmilNetwork(BagNetwork):
 
 class Dsmil(BagModel):
     schedules = published(
-        learning_rate=1e-4, betas=(0.5, 0.9), weight_decay=1e-3, decay="cosine", max_epochs=50, patience=10
+        learning_rate=1e-4,
+        betas=(0.5, 0.9),
+        weight_decay=1e-3,
+        decay="cosine",
+        least_learning_rate=5e-6,
+        max_epochs=50,
+        patience=10,
     )
 
     def build(self, width: int) -> BagNetwork:

@@ -63,7 +63,7 @@ class GtmilNetwork(BagNetwork):
 
 class Gtmil(TileGraphModel):
     schedules = published(
-        learning_rate=1e-3, weight_decay=5e-4, decay="plateau", patients_per_batch=8, max_epochs=120, patience=120
+        learning_rate=1e-3, weight_decay=5e-4, decay="steps", patients_per_batch=8, max_epochs=120, patience=120
     )
 
     def build(self, width: int) -> BagNetwork:

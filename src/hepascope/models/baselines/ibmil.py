@@ -67,7 +67,13 @@ class IbmilNetwork(BagNetwork):
 
 class Ibmil(BagModel):
     schedules = published(
-        learning_rate=1e-4, betas=(0.5, 0.9), weight_decay=1e-4, decay="cosine", max_epochs=50, patience=50
+        learning_rate=1e-4,
+        betas=(0.5, 0.9),
+        weight_decay=1e-4,
+        decay="cosine",
+        least_learning_rate=5e-6,
+        max_epochs=50,
+        patience=50,
     )
 
     def build(self, width: int) -> BagNetwork:

@@ -104,7 +104,13 @@ class TransmilNetwork(BagNetwork):
 
 class Transmil(BagModel):
     schedules = published(
-        optimiser="RAdam", learning_rate=2e-4, weight_decay=1e-5, patients_per_batch=2, max_epochs=200, patience=10
+        optimiser="RAdam",
+        lookahead=True,
+        learning_rate=2e-4,
+        weight_decay=1e-5,
+        patients_per_batch=2,
+        max_epochs=200,
+        patience=10,
     )
 
     def build(self, width: int) -> BagNetwork:
