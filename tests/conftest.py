@@ -9,11 +9,19 @@ import torch
 
 import hepascope as hs
 from hepascope.demo.cohort import simulate_cohort
+from hepascope.runtime.executor import in_this_process
 
 
 @pytest.fixture(autouse=True)
 def same_random_weights():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_workers():
+    """Their start would outlast most tests, and patches do not reach them. tests/runtime and test_faults use them."""
+    with in_this_process():
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -30,6 +30,7 @@ def test_every_flag_is_a_key_and_every_plain_key_a_flag():
     commands = (cli.check, cli.extract, cli.run, cli.predict)
     flags = {name for function in commands for name in inspect.signature(function).parameters}
     actions = {"out", "config", "overwrite", "as_json", "study"}
+    actions |= {"fold_model", "recalibrate", "own_ids", "tumour_annotations", "pathfinder_maps"}  # of one prediction
     tables = {name for name, field in Settings.model_fields.items() if hasattr(field.default, "model_dump")}
     assert flags - actions == set(Settings.model_fields) - tables
 

@@ -151,6 +151,7 @@ class Settings(CohortSettings, ModelSettings):
     group_by: Literal["patient", "site"] = "patient"
     cut_off: Literal["training-median", "cohort-median"] = "training-median"
     device: str = "auto"
+    scheduler: str | None = None
     tiles: TileSettings = TileSettings()
 
     @property

@@ -127,7 +127,11 @@ def test_a_little_damage_is_passed_over_and_much_keeps_the_old_file(draw, as_sli
     rgb = draw([(20, 20)], (600, 40))[0]
     rgb[10, -1] = 0
     strip = Region(np.ones((5, 73), bool), 8)
-    assert segment_slide(as_slide(rgb), strip, threshold, stored, "little")["epithelial"] == 1
+    lost = []
+    assert (
+        segment_slide(as_slide(rgb), strip, threshold, stored, "little", on_unreadable=lost.append)["epithelial"] == 1
+    )
+    assert lost == [pytest.approx((584 - 562) / 584)]
     rgb[10, 10] = 0
     with pytest.raises(SlideError, match="damaged"):
         segment_slide(as_slide(rgb), strip, threshold, stored, "much")

@@ -35,7 +35,7 @@ def test_the_page_gives_the_finding_first_and_stands_alone(bags, quick, tmp_path
     assert "<td>stranger</td><td>skipped</td>" in page
     assert all(source.startswith("data:") for source in re.findall(r'(?:src|href)="([^"]*)"', page))
     assert "Simulated" not in page
-    stems = ("kaplan_meier", "model_scores", "slide_quality")
+    stems = ("calibration", "kaplan_meier", "model_scores", "slide_quality")
     assert {path.name for path in (tmp_path / "S/figures").iterdir()} == {
         f"{s}.{x}" for s in stems for x in ("svg", "png")
     }

@@ -36,3 +36,18 @@ def test_half_precision_is_kept_only_if_it_agrees_with_float32(monkeypatch, offs
 def test_a_device_that_is_not_there_is_refused(name):
     with pytest.raises(InputError, match="--device"):
         choose_device(name)
+
+
+def test_batches_shrink_after_running_out_of_memory():
+    class Small(nn.Module):
+        def forward(self, pixels):
+            sizes.append(len(pixels))
+            if len(pixels) > 2:
+                raise torch.OutOfMemoryError
+            return pixels[:, 0, 0]
+
+    sizes, engine = [], inference.Engine(Small(), torch.device("cpu"))
+    np.testing.assert_array_equal(engine(IMAGES), IMAGES[:, 0, :, 0])
+    sizes.clear()
+    engine(IMAGES)
+    assert max(sizes) <= 2

@@ -51,7 +51,8 @@ def test_values_that_do_not_fit_the_folds_are_refused():
 
 
 def test_equal_weights_change_nothing_and_a_fold_without_weight_does_not_count():
-    assert fold_interval(SCORES[:5], 5, 1, weights=[7] * 5) == fold_interval(SCORES[:5], 5, 1)
+    plain = limits(fold_interval(SCORES[:5], 5, 1))
+    assert limits(fold_interval(SCORES[:5], 5, 1, weights=[7] * 5)) == pytest.approx(plain)
     weighted = fold_interval([0.6, 0.8, 0.1], 3, 1, weights=[3, 1, 0])
     assert weighted.mean == pytest.approx(0.65)
     assert limits(weighted) == pytest.approx(stats.t.interval(0.95, 1, 0.65, np.sqrt(0.015 * (10 / 16 + 1 / 2))))

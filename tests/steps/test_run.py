@@ -8,7 +8,6 @@ import pytest
 import torch
 
 import hepascope as hs
-from hepascope.models.catalogue import MODELS, ModelRow
 from hepascope.models.fold import FoldModel
 
 
@@ -25,7 +24,7 @@ def run(bags, quick, tmp_path):
 def fits(monkeypatch):
     """The seed of each fold that is trained from here on."""
     seeds, fit = [], FoldModel.fit
-    monkeypatch.setattr(FoldModel, "fit", lambda *arguments: seeds.append(arguments[-1]) or fit(*arguments))
+    monkeypatch.setattr(FoldModel, "fit", lambda *arguments: seeds.append(arguments[2]) or fit(*arguments))
     return seeds
 
 
@@ -38,7 +37,15 @@ def test_the_study_folder_keeps_its_contract(run, bags):
         return pd.read_csv(result.folder / name, dtype={"patient": str, "slide": str})
 
     predictions, splits, by_slide = table("predictions.csv"), table("splits.csv"), table("slide_predictions.csv")
-    assert list(predictions) == ["patient", "model", "protocol", "repeat", "fold", "risk"]
+    assert list(predictions) == [
+        "patient",
+        "model",
+        "protocol",
+        "repeat",
+        "fold",
+        "risk",
+        *(f"survival_{n}y" for n in (1, 3, 5)),
+    ]
     assert len(predictions) == len(predictions.merge(splits)) == 2 * 2 * 60
     assert not predictions.duplicated(["patient", "model", "repeat"]).any()
     both = by_slide.merge(predictions, on=["patient", "model", "repeat", "fold"])
@@ -137,10 +144,9 @@ def test_a_clam_folder_gives_each_slide_once(bags, tmp_path):
     assert paths.tolist() == [str(tmp_path / "clam/h5_files/a.h5"), str(tmp_path / "clam/pt_files/b.pt")]
 
 
-def test_a_model_that_the_input_cannot_feed_says_so_before_any_work(run, tmp_path, monkeypatch):
-    monkeypatch.setitem(MODELS, "spatial", ModelRow("linear:Linear", frozenset({"bag", "coordinates"}), ""))
-    with pytest.raises(hs.InputError, match=r"spatial needs the position of each tile.*can feed: linear, abmil"):
-        run(models="linear,spatial")
+def test_a_model_that_the_input_cannot_feed_says_so_before_any_work(run, tmp_path):
+    with pytest.raises(hs.InputError, match=r"gtmil needs the position of each tile.*can feed: ensemble, linear"):
+        run(models="linear,gtmil")
     assert not (tmp_path / "S").exists()
 
 
@@ -181,3 +187,30 @@ def test_a_study_stands_in_for_slides_that_have_gone(run, simulated, tmp_path, c
     pd.testing.assert_frame_equal(third.predictions, direct.predictions)
     assert capsys.readouterr().out.count("25 slides already done, 0 to do") == 3
     assert not (tmp_path / "reused/features").exists()
+
+
+def test_a_stopped_run_keeps_its_primary_model_though_only_its_parts_were_finished(run, monkeypatch):
+    save = FoldModel.save
+
+    def interrupt(model, stem, fingerprint):
+        if stem.parent.name == "ensemble":
+            raise KeyboardInterrupt
+        save(model, stem, fingerprint)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(FoldModel, "save", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            run(models=None)
+    metrics = run(models=None).metrics
+    assert (metrics["primary"], "linear" in metrics["models"]) == ("ensemble", True)
+
+
+def test_monte_carlo_draws_overlap_and_get_the_interval_of_as_many_folds(run):
+    result = run(task="subtype", splits="monte-carlo")
+    tested = result.predictions.groupby("repeat")["patient"].agg(set)
+    assert [len(patients) for patients in tested] == [20] * 3
+    assert tested[0] & tested[1]
+    score = result.metrics["models"]["linear"]["accuracy"]
+    margin = 4.302653 * np.std(score["folds"], ddof=1) * np.sqrt(1 / 3 + 1 / 2)
+    assert score["low"] == pytest.approx(score["mean"] - margin)
+    assert hs.run(config=result.folder / "study.toml", out=result.folder).metrics == result.metrics

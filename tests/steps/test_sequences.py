@@ -14,7 +14,7 @@ from hepascope.steps.setup import settle
 
 @pytest.fixture(autouse=True)
 def without_drawing(monkeypatch):
-    monkeypatch.setattr("hepascope.steps.run.write_report", lambda summary, root: [])
+    monkeypatch.setattr("hepascope.steps.publishing.write_report", lambda summary, sections, root: [])
 
 
 @pytest.fixture
@@ -175,3 +175,22 @@ def test_a_study_remembers_its_skipped_slides_and_forgets_excluded_ones(simulate
         "SIM-001-A": "ok",
         "glass": "skipped",
     }
+
+
+def test_an_unchanged_run_is_not_repeated_and_any_change_is_seen(bags, quick, tmp_path, capsys):
+    def is_repeated(**flags):
+        results.append(hs.run(bags.folder, clinical=bags.clinical, task="subtype", out=tmp_path / "S", **quick | flags))
+        return "Nothing has changed" not in capsys.readouterr().out
+
+    results, flags = [], {"models": "linear", "overwrite": True}
+    assert (is_repeated(**flags), is_repeated(**flags)) == (True, False)
+    pd.testing.assert_frame_equal(results[1].predictions, results[0].predictions)
+    pd.testing.assert_frame_equal(results[1].slides, results[0].slides)
+    assert results[1].metrics == results[0].metrics
+    (tmp_path / "S/predictions.csv").unlink()
+    assert is_repeated(**flags)
+    bags.table.loc[:1, "label"] = ["ICC", "HCC"]
+    bags.save()
+    assert is_repeated(**flags)
+    (bags.folder / "000.npy").unlink()
+    assert (is_repeated(**flags), is_repeated(**flags, seed=1)) == (True, True)

@@ -7,10 +7,13 @@ import torch
 from torch import nn
 
 from hepascope.errors import InputError
+from hepascope.features import tiles
 from hepascope.features.catalogue import Encoder
 from hepascope.features.encoders import LOCAL_COPY_FLAG, encoder_files
 from hepascope.features.stain_texture import StainTexture
+from hepascope.runtime.inference import Engine, Run
 from hepascope.runtime.weights import load_tensors
+from hepascope.store.fingerprint import fingerprint
 
 
 class TileNetwork(nn.Module):
@@ -40,6 +43,17 @@ class TileNetwork(nn.Module):
         if self.encoder.pooling == "class+mean":
             return torch.cat([tokens[:, 0], tokens[:, leading:].mean(1)], dim=1)
         return tokens[:, 0]
+
+
+def tile_engine(encoder: Encoder, folder: Path | None, device: torch.device, side_px: int) -> Run:
+    """From (N, side, side, 3) uint8 tiles to (N, D) features, in the fastest way that keeps them the same."""
+    if device.type != "cpu" or encoder.library == "built-in":
+        return Engine(load_network(encoder, folder), device)
+    from hepascope.runtime.compiled import CompiledEngine
+
+    encoder_files(encoder, folder)  # what was once compiled does not stand in for weights that are missing or wrong
+    identity = fingerprint(encoder, tiles.STEP_VERSION)
+    return CompiledEngine(lambda: load_network(encoder, folder), identity, side_px)
 
 
 def load_network(encoder: Encoder, folder: Path | None) -> nn.Module:

@@ -1,17 +1,19 @@
 """The first pass over a slide: find the tissue, judge each tile and encode the good ones."""
 
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
 
 from hepascope.errors import SlideError, UnsuitableSlideError
+from hepascope.runtime.cores import MOST_THREADS
 from hepascope.settings import TileSettings
 from hepascope.slides.overlay import draw_overlay
 from hepascope.slides.slide import Slide
 from hepascope.slides.stain import fit_slide_stain, normalise_stain
 from hepascope.slides.survey import Survey
-from hepascope.slides.tiling import Verdict, read_tiles, tile_grid
+from hepascope.slides.tiling import TileBatch, Verdict, read_tiles, tile_grid
 
 STEP_VERSION = 1
 
@@ -53,14 +55,24 @@ def encode_tiles(
     slide: Slide, xy_level0: np.ndarray, tiles: TileSettings, encode: Encode, on_share: Callable[[float], None]
 ) -> EncodedTiles:
     """Those of the tiles at `xy_level0` that are sharp, flat and readable, in the order given."""
+    from hepascope.runtime.inference import side_by_side  # slow to import
+
+    def encoded(batch: TileBatch) -> tuple[TileBatch, np.ndarray | None]:
+        good = batch.verdict == Verdict.OK
+        return batch, _compact(encode(batch.pixels[good])) if good.any() else None
+
     verdicts = np.empty(len(xy_level0), dtype=np.uint8)
     rows, features = [], []
-    for batch in read_tiles(slide, xy_level0, tiles):
-        verdicts[batch.index] = batch.verdict
-        if (good := batch.verdict == Verdict.OK).any():
-            rows.append(batch.index[good])
-            features.append(_compact(encode(batch.pixels[good])))
-        on_share(len(batch.index) / len(xy_level0))
+    with (
+        closing(read_tiles(slide, xy_level0, tiles)) as batches,
+        closing(side_by_side(encoded, batches, MOST_THREADS)) as results,
+    ):
+        for batch, own in (result.result() for result in results):
+            verdicts[batch.index] = batch.verdict
+            if own is not None:
+                rows.append(batch.index[batch.verdict == Verdict.OK])
+                features.append(own)
+            on_share(len(batch.index) / len(xy_level0))
     if not rows:
         raise UnsuitableSlideError("No tile is usable: its tissue is all blurred, folded or under ink.")
     order = np.argsort(np.concatenate(rows))

@@ -26,11 +26,13 @@ def two_views(windows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return macro, np.ascontiguousarray(windows[:, centre, centre])
 
 
+def view_encoder(encode: Encode) -> Encode:
+    """From windows to a row for each: the macro view's features, and then the meso view's."""
+    return lambda windows: np.hstack([encode(view) for view in two_views(windows)])
+
+
 def encode_views(
     slide: Slide, xy_level0: np.ndarray, encode: Encode, on_share: Callable[[float], None]
 ) -> EncodedTiles:
-    """A row for each usable window: the macro view's features, and then the meso view's."""
     require_resolution(slide, READ)
-    return encode_tiles(
-        slide, xy_level0, READ, lambda windows: np.hstack([encode(view) for view in two_views(windows)]), on_share
-    )
+    return encode_tiles(slide, xy_level0, READ, view_encoder(encode), on_share)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import compress
 from typing import TYPE_CHECKING
 
@@ -30,17 +30,17 @@ class Case:
     covariates: Mapping[str, float | str | None] = field(default_factory=dict)
     site: str | None = None
 
-    @property
+    @cached_property
     def mean(self) -> np.ndarray:
         return np.average([bag.mean for bag in self.bags], axis=0, weights=[bag.tiles for bag in self.bags])
 
-    @property
+    @cached_property
     def variance(self) -> np.ndarray:
         mean = self.mean
         spread = [bag.variance + (bag.mean - mean) ** 2 for bag in self.bags]
         return np.average(spread, axis=0, weights=[bag.tiles for bag in self.bags])
 
-    @property
+    @cached_property
     def tile_count(self) -> int:
         return sum(bag.tiles for bag in self.bags)
 

@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from hepascope.settings import Strict, TaskName
 from hepascope.stats.classification import auc
-from hepascope.stats.curves import breslow_hazard
+from hepascope.stats.curves import breslow_hazard, kaplan_meier
 from hepascope.stats.survival import HORIZON_QUANTILE, c_index
 
 SURVIVAL_YEARS = (1, 3, 5)
@@ -41,6 +41,7 @@ class RiskScale(Strict):
     log_hazard_per_risk: float
     hazard_months: list[float]
     cumulative_hazard: list[float]
+    cohort_survival: list[float] = []  # Kaplan and Meier's, at `hazard_months`
     horizon_months: float
     follow_up_months: float
     validation_score: float  # the C-index of the scores that it was fitted on
@@ -104,6 +105,7 @@ class Survival:
             log_hazard_per_risk=slope,
             hazard_months=hazard.times.tolist(),
             cumulative_hazard=hazard.values.tolist(),
+            cohort_survival=kaplan_meier(time, outcomes["event"].to_numpy())(hazard.times).tolist(),
             horizon_months=np.quantile(time, HORIZON_QUANTILE),
             follow_up_months=time.max(),
             validation_score=np.nan_to_num(c_index(time, outcomes["event"], risk[:, 0])),

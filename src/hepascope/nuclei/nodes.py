@@ -38,15 +38,15 @@ def cell_graph(nuclei: pd.DataFrame) -> CellGraph:
     """The graph of one window's nuclei. As in ARGUS, dead and untyped nuclei are left out. It may have no node."""
     codes = pd.Categorical(nuclei["type"]).set_categories(GRAPH_TYPES).codes
     rows = np.flatnonzero(codes >= 0)
-    xy_um = np.column_stack([nuclei[name].to_numpy(float)[rows] for name in ("x_um", "y_um")])
-    measures = np.array([nuclei[name].to_numpy(np.float32) for name in OWN_MEASURES]).T[rows]
+    numbers = nuclei[["x_um", "y_um", "orientation_deg", *OWN_MEASURES]].to_numpy()[rows]
+    xy_um, orientation_deg, measures = numbers[:, :2].astype(float), numbers[:, 2], numbers[:, 3:]
     is_type = codes[rows, None] == np.arange(len(GRAPH_TYPES))
     distance_um, nearest = nearest_others(xy_um, CROWD, MAX_DISTANCE_UM)
     edges = edges_to(nearest[:, :NEIGHBOURS])
     degree = np.bincount(edges[0], minlength=len(rows))
 
     # Doubled, the angles of two axes agree when the axes are parallel.
-    angle = 2 * np.radians(nuclei["orientation_deg"].to_numpy(np.float32)[rows])
+    angle = 2 * np.radians(orientation_deg)
     axis = np.column_stack([np.cos(angle), np.sin(angle)])
     around = adjacency(edges, len(rows)) @ np.column_stack([axis, is_type]) / degree.clip(min=1)[:, None]
     crowd = _crowd(xy_um, distance_um, nearest)

@@ -3,15 +3,12 @@
 import ctypes
 import math
 import platform
-from collections import deque
 from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy.spatial import KDTree
 
 from hepascope.errors import SlideError, UnsuitableSlideError
@@ -20,13 +17,14 @@ from hepascope.nuclei.measure import measure, outlines
 from hepascope.nuclei.segment import COARSEST_MPP
 from hepascope.nuclei.storage import write_nuclei
 from hepascope.nuclei.windows import MARGIN_UM, READ_GRID_UM, SEAM_UM, Window, plan
+from hepascope.runtime.inference import side_by_side
 from hepascope.slides.regions import Box, Region
 from hepascope.slides.slide import Slide
 from hepascope.slides.survey import MAX_UNREADABLE_SHARE, Survey
 
 STEP_VERSION = 1
-# Each holds about 0.3 GB. More cores work inside the network.
-MAX_WORKERS = 2
+# Each patch holds about 0.3 GB. More cores work inside the network.
+MOST_AT_ONCE = 2
 
 # From a patch's image and its place on the slide, to its nuclei.
 Finder = Callable[[np.ndarray, Box], Instances]
@@ -72,14 +70,15 @@ def measure_windows(
     patches: dict[Window, list[Box]],
     find: Finder,
     mpp: float,
-    on_share: OnShare,
-    on_unreadable: OnShare,
+    on_share: OnShare = lambda share: None,
+    on_unreadable: OnShare = lambda share: None,
 ) -> Generator[tuple[Window, pd.DataFrame], None, None]:
     """Each window's nuclei with their measures and outlines, in microns from the level-0 origin."""
     boxes = [box for own in patches.values() for box in own]
     total_um2, unreadable_um2 = sum(box.area_um2 for box in boxes), 0.0
     seams = _Seams()
-    with closing(_in_parallel(lambda box: _measure_patch(slide, region, find, mpp, box), boxes)) as results:
+    measured = side_by_side(lambda box: _measure_patch(slide, region, find, mpp, box), boxes, MOST_AT_ONCE, depth=8)
+    with closing(measured) as results:
         for window, own in patches.items():
             tables = []
             for box in own:
@@ -129,20 +128,3 @@ def _release_freed_memory() -> None:
     """Patches of many sizes leave holes in glibc's heap, which otherwise grow past half a gigabyte."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
-
-
-def _in_parallel(work: Callable[[Box], pd.DataFrame], boxes: list[Box]) -> Generator[Future[pd.DataFrame], None, None]:
-    """In order, and never far ahead. Workers share out PyTorch's threads, so no core waits while one measures."""
-    threads = torch.get_num_threads()
-    workers = min(threads, MAX_WORKERS)
-    pool = ThreadPoolExecutor(workers, "nuclei", torch.set_num_threads, (threads // workers,))
-    ahead: deque[Future[pd.DataFrame]] = deque()
-    try:
-        for box in boxes:
-            ahead.append(pool.submit(work, box))
-            if len(ahead) > 8 * workers:
-                yield ahead.popleft()
-        yield from ahead
-    finally:
-        pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(threads)

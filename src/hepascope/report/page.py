@@ -1,22 +1,20 @@
 """report.html, one self-contained page, with each of its figures and tables as a file beside it."""
 
-import base64
 import io
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-import jinja2
-import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from PIL import Image, ImageDraw
+from PIL import Image
 
 from hepascope.cohort.table import write_table
 from hepascope.report import figures, tables, wording
+from hepascope.report.markup import as_jpeg, data_uri, template
 from hepascope.report.methods import methods_paragraph
 from hepascope.report.section import Section
-from hepascope.report.style import COLOURS, rendered
+from hepascope.report.style import rendered
 from hepascope.report.summary import StudySummary
 from hepascope.store.atomic import replacing, write_text
 from hepascope.validation.scores import metric
@@ -36,7 +34,7 @@ def write_report(summary: StudySummary, sections: Sequence[Section], root: Path)
     drawn = _figures(summary) | {name: figure for section in sections for name, figure in section.figures.items()}
     pictures = {name: rendered(figure, summary.card.simulated) for name, figure in drawn.items()}
     photos = {
-        name: {".jpg": _jpeg(rgb, summary.card.simulated)}
+        name: {".jpg": as_jpeg(rgb, summary.card.simulated)}
         for section in sections
         for name, rgb in section.pictures.items()
     }
@@ -46,18 +44,15 @@ def write_report(summary: StudySummary, sections: Sequence[Section], root: Path)
             with replacing(written[-1]) as scratch:
                 scratch.write_bytes(content)
 
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("hepascope.report"), autoescape=True, undefined=jinja2.StrictUndefined
-    )
     left_out = summary.slides[summary.slides["status"] != "ok"].sort_values(["status", "slide"])
-    page = environment.get_template("study.html").render(
+    page = template("study.html").render(
         summary=summary,
         findings=summary.findings,
         wording=wording,
         metric=metric,
         tables=data,
-        figures={name: _data_uri("image/svg+xml", formats[".svg"]) for name, formats in pictures.items()},
-        pictures={name: _data_uri("image/jpeg", formats[".jpg"]) for name, formats in photos.items()},
+        figures={name: data_uri("image/svg+xml", formats[".svg"]) for name, formats in pictures.items()},
+        pictures={name: data_uri("image/jpeg", formats[".jpg"]) for name, formats in photos.items()},
         sections=sections,
         overlays=_worst_overlays(summary),
         left_out=left_out[:LEFT_OUT_SHOWN],
@@ -107,23 +102,5 @@ def _worst_overlays(summary: StudySummary) -> list[tuple[str, float, str]]:
         with Image.open(summary.overlays[str(slide)]) as overlay:
             overlay.thumbnail((OVERLAY_PX, OVERLAY_PX))
             overlay.save(jpeg, "JPEG", quality=80)
-        shown.append((str(slide), min(share, 1), _data_uri("image/jpeg", jpeg.getvalue())))
+        shown.append((str(slide), min(share, 1), data_uri("image/jpeg", jpeg.getvalue())))
     return shown
-
-
-def _jpeg(rgb: np.ndarray, simulated: bool) -> bytes:
-    jpeg, picture = io.BytesIO(), Image.fromarray(rgb)
-    if simulated:
-        mark = {
-            "fill": COLOURS[1],
-            "font_size": max(11, picture.width // 55),
-            "stroke_width": 2,
-            "stroke_fill": "white",
-        }
-        ImageDraw.Draw(picture).text((picture.width - 4, 3), "Simulated", anchor="ra", **mark)  # type: ignore[arg-type]
-    picture.save(jpeg, "JPEG", quality=88, subsampling=0)
-    return jpeg.getvalue()
-
-
-def _data_uri(media_type: str, content: bytes) -> str:
-    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"

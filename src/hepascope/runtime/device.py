@@ -1,8 +1,14 @@
 """Which device runs the networks, and in what precision."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
 import torch
+from threadpoolctl import threadpool_limits
 
 from hepascope.errors import InputError
+from hepascope.runtime.cores import cpu_count
 
 
 def choose_device(name: str = "auto") -> torch.device:
@@ -19,8 +25,29 @@ def choose_device(name: str = "auto") -> torch.device:
     return device
 
 
+def worker_gpus(name: str) -> list[str]:
+    """The CUDA_VISIBLE_DEVICES that give each worker a GPU of its own. None, if there is no choice to make."""
+    device = choose_device(name)
+    if device.type != "cuda" or device.index is not None:
+        return []
+    count, visible = torch.accelerator.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    return visible.split(",")[:count] if visible else list(map(str, range(count)))
+
+
 def half_precision(device: torch.device) -> torch.dtype | None:
     """The 16-bit type that this hardware computes natively. Emulated bfloat16 is slower than float32."""
     if device.type != "cpu":
         return torch.float16
     return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else None
+
+
+@contextmanager
+def using_threads(most: int) -> Iterator[None]:
+    """Of PyTorch and of NumPy. Sums round alike only on the same number."""
+    threads, before = min(most, cpu_count()), torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        with threadpool_limits(threads, "blas") if threads < cpu_count() else nullcontext():
+            yield
+    finally:
+        torch.set_num_threads(before)

@@ -13,9 +13,9 @@ _LONG_SIDE_PX = 1400
 _WIDTH_PER_KEY_PX = 180
 _FOOTER_PX = 56
 # Okabe and Ito's colours, which stay distinct under colour blindness, without those near eosin.
-_TISSUE, _INK, _TEXT = (0, 158, 115), (240, 228, 66), (30, 30, 30)
+TISSUE_COLOUR, INK_COLOUR, _TEXT = (0, 158, 115), (240, 228, 66), (30, 30, 30)
 _TUMOUR, _WINDOW = (213, 94, 0), (51, 34, 136)
-_LEFT_OUT = {Verdict.BLURRED: (0, 114, 178), Verdict.FOLDED: (230, 159, 0), Verdict.UNREADABLE: (0, 0, 0)}
+LEFT_OUT_COLOURS = {Verdict.BLURRED: (0, 114, 178), Verdict.FOLDED: (230, 159, 0), Verdict.UNREADABLE: (0, 0, 0)}
 _FONT, _FONT_SCALE = cv2.FONT_HERSHEY_SIMPLEX, 0.55
 
 
@@ -46,16 +46,18 @@ def draw_overlay(
     boxes = np.rint(np.hstack([corners, corners + tile_um / mpp - 1])).astype(int)
     verdicts = np.asarray(verdicts)
 
-    _outline(picture, tissue, _TISSUE)
-    _paint(picture, ink, _INK)
-    for verdict, colour in _LEFT_OUT.items():
+    _outline(picture, tissue, TISSUE_COLOUR)
+    _paint(picture, ink, INK_COLOUR)
+    for verdict, colour in LEFT_OUT_COLOURS.items():
         covered = np.zeros(tissue.shape, np.uint8)
         for left, top, right, bottom in boxes[verdicts == verdict].tolist():
             cv2.rectangle(covered, (left, top), (right, bottom), 1, cv2.FILLED)
         _paint(picture, covered.view(bool), colour)
 
-    legend = {f"Tissue {survey.tissue_mm2:.3g} mm²": _TISSUE, f"Ink {survey.ink_share:.0%}": _INK}
-    legend |= {f"{v.name.capitalize()} {np.count_nonzero(verdicts == v)}": colour for v, colour in _LEFT_OUT.items()}
+    legend = {f"Tissue {survey.tissue_mm2:.3g} mm²": TISSUE_COLOUR, f"Ink {survey.ink_share:.0%}": INK_COLOUR}
+    legend |= {
+        f"{v.name.capitalize()} {np.count_nonzero(verdicts == v)}": colour for v, colour in LEFT_OUT_COLOURS.items()
+    }
     if tumour is not None:
         _outline(picture, fit(survey.region.within(tumour).mask * np.uint8(255)) > 127, _TUMOUR)
         legend["Tumour"] = _TUMOUR

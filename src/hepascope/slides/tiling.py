@@ -1,9 +1,7 @@
 """The grid of tissue tiles, and reading it in batches with a verdict on each tile."""
 
-from collections import deque
-from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Generator
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -11,7 +9,7 @@ import cv2
 import numpy as np
 
 from hepascope.errors import SlideError, UnsuitableSlideError
-from hepascope.runtime.cores import cpu_count
+from hepascope.runtime.cores import MOST_THREADS, ahead, cpu_count
 from hepascope.settings import TileSettings
 from hepascope.slides import quality
 from hepascope.slides.backend import GLASS
@@ -25,7 +23,6 @@ MAX_INK = 0.02
 _MAX_ENLARGEMENT = 4.5
 _BATCH_TILES = 32
 _BATCH_PIXELS = 8_000_000
-_MAX_THREADS = 8
 _REFERENCE_TILES = 24
 _CORRUPT_BLOCK_TILES = 9  # one corrupt block of the file can touch this many tiles, and must not fail a small slide
 
@@ -87,29 +84,29 @@ def tile_grid(slide: Slide, survey: Survey, tiles: TileSettings) -> np.ndarray:
     return np.rint(np.rint(xy_um[keep] / slide.mpp / downsample) * downsample).astype(np.int64)
 
 
-def read_tiles(slide: Slide, xy_level0: np.ndarray, tiles: TileSettings) -> Iterator[TileBatch]:
+def read_tiles(
+    slide: Slide, xy_level0: np.ndarray, tiles: TileSettings, among: np.ndarray | None = None
+) -> Generator[TileBatch, None, None]:
     """Every tile once, in raster order, read a few batches ahead of the caller.
 
     In that order neighbours find the blocks they share still decoded. Raises SlideError once more than
-    MAX_UNREADABLE_SHARE of the tiles have proved unreadable.
+    MAX_UNREADABLE_SHARE of the tiles have proved unreadable. Tiles picked from `among`, a larger grid in raster
+    order, are judged as they would be there.
     """
     xy_um = np.reshape(xy_level0, (-1, 2)) * slide.mpp
     order = np.lexsort(xy_um.T)
     if not len(order):
         return
-    stain = _typical_stain(slide, xy_um[order], tiles)
+    grid_um = xy_um[order] if among is None else among * slide.mpp
+    stain = _typical_stain(slide, grid_um, tiles)
     batch_size = int(np.clip(_BATCH_PIXELS // tiles.size_px**2, 1, _BATCH_TILES))
-    allowed = max(MAX_UNREADABLE_SHARE * len(order), min(_CORRUPT_BLOCK_TILES, len(order) // 4))
+    allowed = max(MAX_UNREADABLE_SHARE * len(grid_um), min(_CORRUPT_BLOCK_TILES, len(grid_um) // 4))
     unreadable = 0
-    threads = min(_MAX_THREADS, cpu_count())
-    pool = ThreadPoolExecutor(threads, "tiles")
-    ahead: deque[Future[TileBatch]] = deque()
-    waiting = deque(np.split(order, range(batch_size, len(order), batch_size)))
-    try:
-        while waiting or ahead:
-            while waiting and len(ahead) < 2 * threads:
-                ahead.append(pool.submit(_read_batch, slide, xy_um, waiting.popleft(), tiles, stain))
-            batch = ahead.popleft().result()
+    batches = np.split(order, range(batch_size, len(order), batch_size))
+    threads = min(MOST_THREADS, cpu_count())
+    with closing(ahead(lambda index: _read_batch(slide, xy_um, index, tiles, stain), batches, threads)) as reads:
+        for read in reads:
+            batch = read.result()
             unreadable += int(np.count_nonzero(batch.verdict == Verdict.UNREADABLE))
             if unreadable > allowed:
                 raise SlideError(
@@ -117,8 +114,6 @@ def read_tiles(slide: Slide, xy_level0: np.ndarray, tiles: TileSettings) -> Iter
                     "cannot be read. Copy or export the slide again."
                 )
             yield batch
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def _typical_stain(slide: Slide, xy_um: np.ndarray, tiles: TileSettings) -> np.ndarray:

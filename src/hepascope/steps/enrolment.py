@@ -18,7 +18,11 @@ from hepascope.steps.sources import Entry, Sources, find_sources, known_pixel_si
 from hepascope.store.study import Study
 
 NAMES_SHOWN = 5
-MEASURES = ("tissue_mm2", "tiles", "ink_share", "blurred_share", "folded_share", "unreadable_share", "nuclei")
+MEASURES = (
+    *("tissue_mm2", "tiles", "ink_share", "blurred_share", "folded_share", "unreadable_share", "nuclei"),
+    *("tumour_mm2", "windows", "windows_left_out", "window_nuclei", "nuclei_unreadable_share"),
+)
+COUNTS = ("tiles", "nuclei", "windows", "windows_left_out", "window_nuclei")
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ class Enrolment:
         ]
         table = pd.DataFrame(facts).reindex(columns=["slide", "status", "reason", "mpp", *MEASURES])
         table.insert(1, "patient", self.cohort.slides["patient"].to_numpy())
-        table = table.astype({"mpp": float, "tiles": "Int64", "nuclei": "Int64"}).round(dict.fromkeys(MEASURES, 4))
+        table = table.astype({"mpp": float} | dict.fromkeys(COUNTS, "Int64")).round(dict.fromkeys(MEASURES, 4))
         return table.assign(path=[str(entry.path) for entry in self.entries])
 
     def patient_of_slide(self) -> pd.Series:

@@ -10,19 +10,16 @@ from hepascope.errors import InputError
 from hepascope.features.catalogue import Encoder
 from hepascope.features.space import encoder_identity
 from hepascope.models.card import stored_cards
-from hepascope.models.catalogue import Need
 from hepascope.runtime.progress import say
 from hepascope.settings import Settings
 from hepascope.steps.enrolment import MEASURES, announce, announce_losses, enrol
 from hepascope.steps.extraction import with_earlier_measures
-from hepascope.steps.inputs import extract_inputs, taught_readers
+from hepascope.steps.inputs import extract_inputs, step_needs, taught_readers
 from hepascope.steps.results import ExtractResult
 from hepascope.steps.setup import Location, pinned_encoder, settle, settle_encoder, write_settings
 from hepascope.steps.sources import store_sources, usable
 from hepascope.steps.tile_extractor import TileExtractor
 from hepascope.store.study import Study
-
-_NEEDS: dict[str, Need] = {"tiles": "bag", "tissue": "tissue", "views": "views"}
 
 
 def extract(
@@ -61,7 +58,7 @@ def extract(
         wanted = [entry for entry in entries if entry.status != "skipped" or donors]
         store_sources(study, replace(enrolled.sources, entries=wanted))
         if tiles:
-            needs = {_NEEDS[step] for step in settings.steps if step in _NEEDS}
+            needs = step_needs(settings.steps)
             readers = taught_readers(needs, [study, *donors], settings.model_copy(update={"bag": "tiles"}))
             entries = extract_inputs(enrolled.sources, needs, readers, study, tiles, settings)[0]
         if nuclei:

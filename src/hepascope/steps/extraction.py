@@ -2,22 +2,25 @@
 
 import errno
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from hepascope.errors import SlideError, UnsuitableSlideError
 from hepascope.runtime.progress import progress, say
-from hepascope.settings import Strict
+from hepascope.settings import Settings, Strict
 from hepascope.slides.discover import slide_files
+from hepascope.steps import sharing
 from hepascope.steps.sources import Entry, usable
+from hepascope.steps.tally import ShareNotes, Tally
 from hepascope.store.atomic import write_text
 from hepascope.store.study import Study
 
 OnShare = Callable[[float], None]
 # The errors of writing, which no slide is to blame for: no space, over quota, read-only, and not allowed.
 DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES)
+CRASHED = "Reading it crashed its worker each time: it is damaged, or needs more memory. Copy or export it again."
 
 
 class Record(Strict):
@@ -33,6 +36,15 @@ class Record(Strict):
 class Extractor(ABC):
     step: ClassVar[str]
     title: ClassVar[str]
+
+    if TYPE_CHECKING:  # a field of some extractors, and a property of others
+
+        @property
+        def settings(self) -> Settings: ...
+
+    def __getstate__(self) -> dict[str, object]:
+        """A worker gets the extractor's fields, and loads its own networks."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}  # type: ignore[arg-type]
 
     @abstractmethod
     def fingerprint(self, entry: Entry) -> str: ...
@@ -53,12 +65,14 @@ class Extractor(ABC):
         done = self.done(entries, (study, *donors))
         sizes = {entry.slide: _size_bytes(entry.path) for entry in usable(entries) if entry.slide not in done}
         say(f"{self.title}: {len(done)} slides already done, {len(sizes)} to do.")
-        if sizes:
-            self.prepare()
-        with progress(self.title, sum(sizes.values())) as advance:
-            for entry in (entry for entry in entries if entry.slide in sizes):
-                with _counted(advance, sizes[entry.slide]) as on_share:
-                    done[entry.slide] = self._extract(entry, study, on_share)
+        if to_do := [entry for entry in entries if entry.slide in sizes]:
+            executor = sharing.for_slides(self.settings, study, len(to_do), len(usable(entries)))
+            with progress(self.title, sum(sizes.values())) as advance:
+                tally = Tally(study, sizes, advance)
+                task = _SlideTask(self, study, tally.reach if executor.is_this_process else None)
+                for entry, result in executor.map(task, to_do, tally.read_notes):
+                    done[entry.slide] = result if isinstance(result, Entry) else entry.stopped_by(SlideError(CRASHED))
+                    tally.finish(entry.slide)
         return [done.get(entry.slide, entry) for entry in entries]
 
     def with_stored(self, entries: Sequence[Entry], studies: Sequence[Study]) -> list[Entry]:
@@ -83,7 +97,7 @@ class Extractor(ABC):
             return None
         return entry.with_(measures=entry.measures | record.measures, files=entry.files | files)
 
-    def _extract(self, entry: Entry, study: Study, on_share: OnShare) -> Entry:
+    def extract(self, entry: Entry, study: Study, on_share: OnShare) -> Entry:
         if not entry.path.exists():  # what was once made from it may be all that is left of it
             return entry.stopped_by(SlideError(f"{entry.path} does not exist. Give the folder that it is in now."))
         record_path, files = study.record(self.step, entry.slide), self.files(entry.slide, study)
@@ -101,6 +115,23 @@ class Extractor(ABC):
             return entry.stopped_by(error)
         write_text(record_path, record.model_dump_json())
         return self._stored(entry, study) or entry
+
+
+@dataclass(frozen=True)
+class _SlideTask:
+    extractor: Extractor
+    study: Study
+    tell: Callable[[str, float], None] | None  # in a worker, progress is told through a note in the study
+
+    def __call__(self, entry: Entry) -> Entry:
+        self.extractor.prepare()
+        reached, tell = 0.0, self.tell or ShareNotes(self.study).write
+
+        def on_share(share: float) -> None:
+            nonlocal reached
+            tell(entry.slide, reached := reached + share)
+
+        return self.extractor.extract(entry, self.study, on_share)
 
 
 def with_earlier_measures(entries: Sequence[Entry], study: Study) -> list[Entry]:
@@ -125,20 +156,6 @@ def _read_record(path: Path) -> Record | None:
         return Record.model_validate_json(path.read_bytes())
     except (OSError, ValueError):
         return None
-
-
-@contextmanager
-def _counted(advance: Callable[[float], None], size: int) -> Iterator[OnShare]:
-    """Pass a slide's shares on to the bar, and at its end whatever is left of it."""
-    left = 1.0
-
-    def on_share(share: float) -> None:
-        nonlocal left
-        left -= share
-        advance(share * size)
-
-    yield on_share
-    advance(left * size)
 
 
 def _size_bytes(path: Path) -> int:

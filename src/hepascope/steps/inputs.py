@@ -90,6 +90,12 @@ def gather_inputs(
     return Inputs(entries, {entry.slide: _case(entry, bags[entry.slide]) for entry in usable(entries)}, readers)
 
 
+def step_needs(steps: Sequence[str]) -> set[Need]:
+    """What the steps of `extract` provide. Its nuclei are those of all tissue, which no model needs."""
+    provided: dict[str, Need] = {"tiles": "bag", "tissue": "tissue", "views": "views"}
+    return {provided[step] for step in steps if step in provided}
+
+
 def taught_readers(needs: Set[Need], studies: Sequence[Study], settings: Settings) -> Readers:
     """As the studies have been taught so far. Patterns may have yet to be found."""
     readers = Readers(bag=settings.bag or "tiles")

@@ -17,7 +17,7 @@ from hepascope.slides.slide import Slide, open_slide
 from hepascope.steps.sources import Entry, Sources, usable
 from hepascope.store.fingerprint import content_identity
 
-BAG_MEMORY_BYTES = 2 * 2**30
+BAG_MEMORY_BYTES = 2**30  # in each worker
 # More odd files than this share are two extractions mixed up, not a few bad files.
 MOST_ODD_SHARE = 0.1
 

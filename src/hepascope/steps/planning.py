@@ -40,8 +40,11 @@ def choose_models(enrolled: Enrolment, settings: Settings, study: Study | None =
     # ARGUS's baselines are given its windows, and ARGUS alone has no use for tiles.
     needs = chosen.needs(settings)
     on_windows = "views" in needs and ("argus-table" in settings.models or not needs & {"bag", "tissue"})
+    if any(recipe.name == "macro-net" for recipe in chosen.recipes):  # does the layout add to the amounts?
+        checks.append("fractions")
     if has_sites:  # `linear` stands in for the models that are too slow to be scored with sites held out as well
-        chosen = select([*settings.models, *checks, "linear", "site-only"], settings.task, settings, available)
+        checks += ["linear", "site-only"]
+    chosen = select([*settings.models, *checks], settings.task, settings, available)
     return settings.model_copy(update={"bag": settings.bag or ("meso" if on_windows else "tiles")}), chosen
 
 

@@ -42,17 +42,18 @@ def write_findings(
     """metrics.json, which is returned too, and the report."""
     metrics = to_json(summary.as_json(), indent=1, inf_nan_mode="null").decode()
     write_text(study.root / "metrics.json", metrics)
+    write_table(summary.cohort.patients.rename_axis("patient").reset_index(), study.root / "outcomes.csv")
     with house_style():
         sections = [*comparison_sections(summary), *check_sections(summary), *explain(subjects)]
         report_files = write_report(summary, sections, study.root)
-    study.list_results([*report_files, *other_results, study.root / "metrics.json"])
+    study.list_results([*report_files, *other_results, study.root / "metrics.json", study.root / "outcomes.csv"])
 
-    for line in [*comparison_text(summary), ""]:
+    for line in conclusion(study, summary):
         say(line)
-    say(" ".join(finding(summary)))
-    for line in verdicts(summary):
-        say(line)
-    for warning in summary.warnings:
-        say(f"Warning: {warning}")
-    say(f"Report: {study.root / 'report.html'}")
     return json.loads(metrics)
+
+
+def conclusion(study: Study, summary: StudySummary) -> list[str]:
+    warnings = [f"Warning: {warning}" for warning in summary.warnings]
+    found = [*comparison_text(summary), "", " ".join(finding(summary)), *verdicts(summary), *warnings]
+    return [*found, f"Report: {study.root / 'report.html'}"]

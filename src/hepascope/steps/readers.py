@@ -70,6 +70,13 @@ class Readers:
     # Of a stored model:
     was_outlined: bool = False
 
+    @property
+    def folders(self) -> list[Path]:
+        """Of the user's own files, which are read where they lie."""
+        outlines = self.tumour.outlines if self.tumour else None
+        found = self.tissue and self.tissue.maps_folder, outlines and outlines.folder
+        return [folder for folder in found if isinstance(folder, Path)]
+
     def reads(self, needs: Set[Need]) -> set[Need]:
         """`needs`, and what they are made from."""
         reads = set(needs)

@@ -17,7 +17,11 @@ from hepascope.store.fingerprint import fingerprint
 from hepascope.store.study import Study
 from hepascope.validation.cross_validation import Experiment
 
-INPUTS_IN_WORDS = {"tissue": "tissue classes", "views": "tumour regions", "graphs": "tumour regions or nuclei"}
+INPUTS_IN_WORDS = {
+    **dict.fromkeys(("tissue", "fine map"), "tissue classes"),
+    **dict.fromkeys(("bag", "views"), "tumour regions"),
+    "graphs": "tumour regions or nuclei",
+}
 
 
 def analysis_fingerprints(

@@ -72,7 +72,7 @@ def settle_encoder(settings: Settings, *studies: Study) -> tuple[Settings, Encod
 
 
 def write_settings(study: Study, kind: str, settings: Settings, encoder: Encoder | None, **facts: str) -> None:
-    keys = facts | settings.model_dump(mode="json", exclude_none=True)
+    keys = facts | settings.model_dump(mode="json", exclude_none=True, exclude={"scheduler"})
     study.write_manifest(kind, keys | ({"pinned_encoder": encoder.model_dump(mode="json")} if encoder else {}))
 
 

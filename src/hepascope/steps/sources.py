@@ -65,7 +65,7 @@ def find_sources(settings: Settings) -> Sources:
     path = settings.slides
     if not path.exists():
         raise InputError(f"{path} does not exist. SLIDES is a slide, a folder, a table of paths or a study.")
-    if stored := _stored_list(study := Study.at(path)):
+    if stored := stored_list(study := Study.at(path)):
         behind = (Study.at(study.root / donor) for donor in stored.donors)
         return Sources(stored.kind, stored.entries, list(dict.fromkeys([study, *filter(Study.exists, behind)])))
     if path.is_file() and path.suffix.lower() in TABLE_SUFFIXES:
@@ -88,7 +88,7 @@ def store_sources(study: Study, sources: Sources) -> None:
 
     An earlier entry stays, unless the folder or table that listed it no longer does.
     """
-    stored = _stored_list(study)
+    stored = stored_list(study)
     earlier = {entry.slide: entry for entry in stored.entries} if stored and stored.kind == sources.kind else {}
     listings = {entry.found_in for entry in sources.entries}
     entries = {slide: entry for slide, entry in earlier.items() if entry.found_in not in listings}
@@ -104,7 +104,7 @@ def store_sources(study: Study, sources: Sources) -> None:
 
 def known_pixel_sizes(*studies: Study) -> dict[str, float]:
     """By slide identity. Where studies disagree, the last wins."""
-    entries = (entry for stored in map(_stored_list, studies) if stored for entry in stored.entries)
+    entries = (entry for stored in map(stored_list, studies) if stored for entry in stored.entries)
     return {entry.identity: entry.mpp for entry in entries if entry.mpp}
 
 
@@ -112,7 +112,7 @@ def usable(entries: Iterable[Entry]) -> list[Entry]:
     return [entry for entry in entries if entry.status == "ok"]
 
 
-def _stored_list(study: Study) -> SourceList | None:
+def stored_list(study: Study) -> SourceList | None:
     if not (study.exists() and (study.root / SOURCES).is_file()):
         return None
     try:

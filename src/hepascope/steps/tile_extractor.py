@@ -20,7 +20,7 @@ from hepascope.store.fingerprint import fingerprint
 from hepascope.store.study import Study
 
 if TYPE_CHECKING:
-    from hepascope.runtime.inference import Engine
+    from hepascope.runtime.inference import Run
 
 
 @dataclass(frozen=True)
@@ -31,12 +31,14 @@ class TileExtractor(Extractor):
     title = "Tile features"
 
     @cached_property
-    def engine(self) -> "Engine":
-        from hepascope.features.networks import load_network
+    def engine(self) -> "Run":
+        from hepascope.features.networks import tile_engine
         from hepascope.runtime.device import choose_device
-        from hepascope.runtime.inference import Engine
 
-        return Engine(load_network(self.encoder, self.settings.encoder_folder), choose_device(self.settings.device))
+        settings = self.settings
+        return tile_engine(
+            self.encoder, settings.encoder_folder, choose_device(settings.device), settings.tiles.size_px
+        )
 
     def fingerprint(self, entry: Entry) -> str:
         tiles, versions = self.settings.tiles, (tiling.STEP_VERSION, tile_step.STEP_VERSION)

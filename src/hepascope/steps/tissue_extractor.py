@@ -9,6 +9,7 @@ import numpy as np
 
 from hepascope.features.files import open_features
 from hepascope.features.tiles import encode_tiles
+from hepascope.settings import Settings, TileSettings
 from hepascope.slides import stain
 from hepascope.slides.slide import open_slide
 from hepascope.slides.survey import survey_slide
@@ -38,11 +39,15 @@ class TissueExtractor(Extractor):
     step = "tissue"
     title = "Tissue maps"
 
+    @property
+    def settings(self) -> Settings:
+        return self.tiles.settings
+
     @cached_property
     def engine(self) -> "Engine":
         from hepascope.runtime.device import choose_device
 
-        return pathfinder.pasegnet_engine(self.classifier, choose_device(self.tiles.settings.device))
+        return pathfinder.pasegnet_engine(self.classifier, choose_device(self.settings.device))
 
     def fingerprint(self, entry: Entry) -> str:
         imported = content_identity(path for path in self._imported(entry) if path.is_file())
@@ -60,7 +65,7 @@ class TissueExtractor(Extractor):
             _ = self.engine
 
     def write(self, entry: Entry, files: dict[str, Path], on_share: OnShare) -> dict[str, float]:
-        tiles = self.tiles.settings.tiles
+        tiles = self.settings.tiles
         with open_slide(entry.path, entry.mpp) as slide, open_features(entry.files["features"]) as file:
             xy_level0 = file.coords[:]
             profile = stain.fit_slide_stain(slide, xy_level0, tiles)
@@ -89,6 +94,10 @@ class FineMapExtractor(Extractor):
     step = "fine-map"
     title = "Fine tissue maps"
 
+    @property
+    def settings(self) -> Settings:
+        return self.tissue.settings
+
     def fingerprint(self, entry: Entry) -> str:
         return fingerprint(self.tissue.fingerprint(entry), FINE_TILE_PX)
 
@@ -99,8 +108,8 @@ class FineMapExtractor(Extractor):
         (self.tissue.tiles if self.tissue.classifier.card.space else self.tissue).prepare()
 
     def write(self, entry: Entry, files: dict[str, Path], on_share: OnShare) -> dict[str, float]:
-        classifier, tiles = self.tissue.classifier, self.tissue.tiles.settings.tiles
-        fine = tiles.model_copy(update={"size_px": FINE_TILE_PX})
+        classifier, tiles = self.tissue.classifier, self.settings.tiles
+        fine = fine_tiles(tiles)
         with open_slide(entry.path, entry.mpp) as slide:
             xy_level0 = tile_grid(slide, survey_slide(slide), fine)
             profile = stain.fit_slide_stain(slide, xy_level0, fine)
@@ -118,6 +127,10 @@ class FineMapExtractor(Extractor):
         maps.require_tissue(found)
         found.save(files["fine_map"])
         return {}
+
+
+def fine_tiles(tiles: TileSettings) -> TileSettings:
+    return tiles.model_copy(update={"size_px": FINE_TILE_PX})
 
 
 def mirrored_to(tiles: np.ndarray, side_px: int) -> np.ndarray:

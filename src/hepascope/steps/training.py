@@ -6,22 +6,22 @@ from dataclasses import replace
 from typing import Any
 
 import pandas as pd
-import torch
 
 from hepascope.models.card import OUTCOME_KEYS, ModelCard, covariate_ranges, patient_digest
 from hepascope.models.cases import Labelled, patient_cases
+from hepascope.models.catalogue import MODELS
 from hepascope.models.familiarity import Familiarity
 from hepascope.models.recipes import Recipe
 from hepascope.models.tasks import make_task
-from hepascope.runtime.progress import progress
 from hepascope.settings import Settings
 from hepascope.steps.enrolment import Enrolment
+from hepascope.steps.folds import cross_validate_all
 from hepascope.steps.inputs import Inputs, Readers
 from hepascope.steps.sources import usable
 from hepascope.store.fingerprint import fingerprint
 from hepascope.store.study import Study
-from hepascope.validation.confounding import SITE_ONLY
-from hepascope.validation.cross_validation import Experiment, HeldOut, cross_validate
+from hepascope.validation.confounding import SITE_ONLY, batch_warnings
+from hepascope.validation.cross_validation import Experiment, HeldOut
 
 
 def build_experiment(
@@ -74,36 +74,46 @@ def shared_card(enrolled: Enrolment, experiment: Experiment, settings: Settings,
 def train_models(
     recipes: Sequence[Recipe],
     experiment: Experiment,
+    other_splits: pd.DataFrame,
     shared: ModelCard,
     readers: Readers,
     study: Study,
-    device: torch.device,
-) -> dict[str, HeldOut]:
-    held_out, familiarity = {}, Familiarity.fit(experiment.patients.cases)
-    # Parts go first, so that each bar tells of one model's work.
-    for recipe in sorted(recipes, key=lambda recipe: len(list(recipe.with_parts()))):
-        held_out[recipe.name] = _cross_validate(recipe, experiment, study, device)
-        folder, needs = study.model(recipe.name), recipe.needs(experiment.settings)
-        readers.save(folder, needs)
+    settings: Settings,
+) -> tuple[dict[str, HeldOut], dict[str, HeldOut]]:
+    """Store each model, and return its results; and those of the quick ones on the splits of the other protocol."""
+    familiarity = Familiarity.fit(experiment.patients.cases)
+    plans = [(experiment, recipes), *_site_check(recipes, experiment, other_splits)]
+    main, other = {}, {}
+    for own, recipe, held_out in cross_validate_all(plans, study, settings):
+        if own is not experiment:
+            other[recipe.name] = held_out
+            continue
+        main[recipe.name], folder = held_out, study.model(recipe.name)
+        readers.save(folder, recipe.needs(experiment.settings))
         familiarity.save(folder)
-        own = {"name": recipe.name, "parts": recipe.parts, "inputs": experiment.inputs_of(recipe)}
-        shared.model_copy(update=own).write(folder)
-    return {recipe.name: held_out[recipe.name] for recipe in recipes}
+        facts = {"name": recipe.name, "parts": recipe.parts, "inputs": experiment.inputs_of(recipe)}
+        shared.model_copy(update=facts).write(folder)
+    names = [recipe.name for recipe in recipes]
+    return {name: main[name] for name in names}, {name: other[name] for name in names if name in other}
 
 
-def check_sites(
-    recipes: Sequence[Recipe], experiment: Experiment, splits: pd.DataFrame, study: Study, device: torch.device
-) -> dict[str, HeldOut]:
-    """The quick models again, on the splits of the other protocol."""
+def input_warnings(experiment: Experiment, recipes: Sequence[Recipe]) -> list[str]:
+    found = batch_warnings(experiment.patients)
+    if stacked := [MODELS[each.name] for each in recipes if each.name.startswith("micro-net")]:
+        from hepascope.models.duxplore.micro import stack_notes
+
+        for row in stacked:
+            found += stack_notes(experiment.patients.cases, row.own_settings(experiment.settings).duxplore)
+    return list(dict.fromkeys(found))
+
+
+def _site_check(
+    recipes: Sequence[Recipe], experiment: Experiment, splits: pd.DataFrame
+) -> list[tuple[Experiment, list[Recipe]]]:
     if splits.empty:
-        return {}
+        return []
     other = replace(experiment, splits=splits, fingerprint=fingerprint(experiment.fingerprint, splits.values.tolist()))
     # The site alone can say nothing about a site that it has not seen.
-    quick = [each for each in recipes if (other.protocol != "sites" if each.name == SITE_ONLY else each.is_quick)]
-    return {recipe.name: _cross_validate(recipe, other, study, device) for recipe in quick}
-
-
-def _cross_validate(recipe: Recipe, experiment: Experiment, study: Study, device: torch.device) -> HeldOut:
-    title = f"Cross-validating {recipe.name}{', sites held out' * (experiment.protocol == 'sites')}"
-    with progress(title, len(experiment.test_folds)) as advance:
-        return cross_validate(recipe, experiment, study.models, device, lambda: advance(1))
+    return [
+        (other, [each for each in recipes if (other.protocol != "sites" if each.name == SITE_ONLY else each.is_quick)])
+    ]

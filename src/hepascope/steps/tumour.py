@@ -13,7 +13,7 @@ from hepascope.slides.annotations import SUFFIXES
 from hepascope.slides.discover import files_in
 from hepascope.steps.sources import Entry
 from hepascope.store.atomic import write_text
-from hepascope.store.study import Study
+from hepascope.store.study import Study, file_stem
 
 if TYPE_CHECKING:
     from hepascope.tissue.deeplab import TumourNetwork
@@ -39,7 +39,7 @@ class Outlines:
         return dict(files)
 
     def files_of(self, entry: Entry) -> list[Path]:
-        names = dict.fromkeys(name.casefold() for name in (entry.slide, entry.path.name))
+        names = dict.fromkeys(name.casefold() for name in (entry.slide, file_stem(entry.slide), entry.path.name))
         return [file for name in names for file in self.by_name.get(name, ())]
 
     def of(self, entry: Entry) -> Path | None:

@@ -12,6 +12,7 @@ from hepascope.features import views
 from hepascope.features.files import write_features
 from hepascope.features.space import encoder_identity
 from hepascope.runtime.weights import file_digest
+from hepascope.settings import Settings
 from hepascope.slides import tiling, windows
 from hepascope.slides.overlay import draw_overlay
 from hepascope.slides.regions import Region
@@ -40,12 +41,16 @@ class ViewExtractor(Extractor):
     step = "views"
     title = "Views"
 
+    @property
+    def settings(self) -> Settings:
+        return self.tiles.settings
+
     @cached_property
     def tumour_engine(self) -> "Engine":
         from hepascope.runtime.device import choose_device
 
         assert self.tumour.network
-        return self.tumour.network.engine(choose_device(self.tiles.settings.device))
+        return self.tumour.network.engine(choose_device(self.settings.device))
 
     def windows_fingerprint(self, entry: Entry) -> str:
         if outline := self.tumour.outline_of(entry):

@@ -24,7 +24,7 @@ SOURCES = "sources.json"
 RESULT_LIST = "results.json"
 OWN_NAMES = (
     *(MANIFEST, SOURCES, "slides.csv", "features", "overlays", "records", "tissue", "nuclei", "encoder"),
-    *("tumour", "explanations"),
+    *("tumour", "explanations", "outcomes.csv", "patients"),
     *(RESULT_LIST, "models", "splits.csv", "predictions.csv", "slide_predictions.csv", "metrics.json"),
     *("report.html", "figures", "tables"),
 )
@@ -153,9 +153,11 @@ class Study:
     def clear_analysis(self) -> None:
         """Remove models and results. What was extracted from slides stays, and so do the user's own files."""
         self.list_results(())
-        for pattern in ("model.json", "*fold-*.json", "*fold-*.safetensors", "familiarity.safetensors"):
+        for pattern in ("model.json", "*fold-*.json", "*fold-*.safetensors", "familiarity.safetensors", "readers/*"):
             for path in self.root.glob(f"models/*/{pattern}"):
                 path.unlink()
-        for folder in self.root.glob("models/*/"):
+        for heat_map in self.explanations.glob("*/*.h5"):
+            heat_map.unlink()
+        for folder in [*self.root.glob("models/*/readers/"), *self.root.glob("models/*/")]:
             if not any(folder.iterdir()):
                 folder.rmdir()

@@ -48,6 +48,10 @@ class TissueClassifier:
             tensor.flags.writeable = False
         object.__setattr__(self, "tensors", MappingProxyType(copies))
 
+    def __reduce__(self) -> tuple[type, tuple[ClassifierCard, dict[str, np.ndarray]]]:
+        """For workers: a read-only mapping cannot be pickled."""
+        return TissueClassifier, (self.card, dict(self.tensors))
+
     @cached_property
     def id(self) -> str:
         digests = {key: (t.dtype.str, t.shape, hashlib.sha256(t.data).hexdigest()) for key, t in self.tensors.items()}

@@ -1,7 +1,7 @@
 """The one cross-validation. A fold's test patients are seen once, without outcomes, after its model is fixed."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from functools import partial
 from pathlib import Path
 
@@ -68,6 +68,11 @@ class HeldOut:
     slide_predictions: pd.DataFrame
     fold_scores: pd.DataFrame
 
+    @classmethod
+    def joined(cls, folds: Sequence["HeldOut"]) -> "HeldOut":
+        tables = ([getattr(fold, table.name) for fold in folds] for table in fields(cls))
+        return cls(*(pd.concat(own, ignore_index=True) for own in tables))
+
     @property
     def per_patient(self) -> pd.DataFrame:
         """Repeats are averaged, not counted twice. The call is the commonest one, or of those the earliest."""
@@ -81,26 +86,32 @@ class HeldOut:
 def cross_validate(
     recipe: Recipe, experiment: Experiment, models: Path, device: torch.device, on_fold: Callable[[], None]
 ) -> HeldOut:
-    """Train the folds that the folder `models` does not hold yet, and score them all."""
-    predictions, slide_predictions, fold_scores = [], [], []
+    """One fold after another, in this process."""
+    folds = []
     for repeat, fold in experiment.test_folds:
-        train, test = experiment.divided(repeat, fold)
-        model = fold_model(recipe, experiment, repeat, fold, models, device)
-        keys = {"model": recipe.name, "protocol": experiment.protocol, "repeat": repeat, "fold": fold}
-        table = model.scale.explained(model.predict(test.cases))
-        predictions.append(pd.DataFrame({"patient": test.outcomes.index, **keys}).join(table))
-        slide_predictions.append(_predict_slides(model, experiment, table.set_axis(test.outcomes.index), keys))
-        design = {
-            "tested_share": len(test) / len(experiment.patients),
-            # Sites make folds of very unequal size, of which a small one must not count like a large one.
-            "weight": scores.comparable_pairs(test.outcomes) if experiment.protocol == "sites" else 1,
-        }
-        fold_scores.append(keys | design | _score(model.scale, table, slide_predictions[-1], train, test))
+        folds.append(held_out_fold(recipe, experiment, repeat, fold, models, device))
         on_fold()
+    return HeldOut.joined(folds)
+
+
+def held_out_fold(
+    recipe: Recipe, experiment: Experiment, repeat: int, fold: int, models: Path, device: torch.device
+) -> HeldOut:
+    """Train a fold unless the folder `models` holds it, and score its test patients."""
+    train, test = experiment.divided(repeat, fold)
+    model = fold_model(recipe, experiment, repeat, fold, models, device)
+    keys = {"model": recipe.name, "protocol": experiment.protocol, "repeat": repeat, "fold": fold}
+    table = model.scale.explained(model.predict(test.cases))
+    by_slide = _predict_slides(model, experiment, table.set_axis(test.outcomes.index), keys)
+    design = {
+        "tested_share": len(test) / len(experiment.patients),
+        # Sites make folds of very unequal size, of which a small one must not count like a large one.
+        "weight": scores.comparable_pairs(test.outcomes) if experiment.protocol == "sites" else 1,
+    }
     return HeldOut(
-        pd.concat(predictions, ignore_index=True),
-        pd.concat(slide_predictions, ignore_index=True),
-        pd.DataFrame(fold_scores),
+        pd.DataFrame({"patient": test.outcomes.index, **keys}).join(table),
+        by_slide,
+        pd.DataFrame([keys | design | _score(model.scale, table, by_slide, train, test)]),
     )
 
 

@@ -24,13 +24,11 @@ class ExternalFindings(Findings):
 
     @cached_property
     def estimates(self) -> dict[str, dict[str, Estimate]]:
-        return {
-            name: {
-                key: bootstrap_interval(value, self.resampled[name][key])
-                for key, value in held_out.fold_scores.drop(columns=scores.FOLD_KEYS).iloc[0].dropna().items()
-            }
-            for name, held_out in self.models.items()
-        }
+        return {name: scores.unsure_of_perfection(self._bootstrapped(name), self.outcomes) for name in self.models}
+
+    def _bootstrapped(self, name: str) -> dict[str, Estimate]:
+        whole = self.models[name].fold_scores.drop(columns=scores.FOLD_KEYS).iloc[0].dropna()
+        return {str(key): bootstrap_interval(value, self.resampled[name][key]) for key, value in whole.items()}
 
     def difference(self, first: str, second: str) -> Estimate:
         whole = [self.models[name].fold_scores[self.headline].iloc[0] for name in (first, second)]

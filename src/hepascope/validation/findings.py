@@ -13,7 +13,7 @@ from hepascope.stats.intervals import Estimate
 from hepascope.validation import hazards
 from hepascope.validation.confounding import SiteCheck, are_inseparable
 from hepascope.validation.cross_validation import HeldOut
-from hepascope.validation.scores import HEADLINE, difference, estimates, metric
+from hepascope.validation.scores import HEADLINE, difference, estimates, metric, unsure_of_perfection
 
 FEW_EVENTS = 50
 FEW_IN_CLASS = 25
@@ -28,7 +28,7 @@ class Findings:
     models: Mapping[str, HeldOut]  # the first is the primary one
     covariates: pd.DataFrame = field(default_factory=pd.DataFrame)
     other_protocol: Mapping[str, HeldOut] = field(default_factory=dict)  # with sites held out, or else mixed
-    feature_warnings: Sequence[str] = ()
+    input_warnings: Sequence[str] = ()
 
     @property
     def primary(self) -> str:
@@ -44,7 +44,11 @@ class Findings:
 
     @cached_property
     def estimates(self) -> dict[str, dict[str, Estimate]]:
-        return {name: estimates(held_out.fold_scores) for name, held_out in self.models.items()}
+        return {name: self._estimates(held_out) for name, held_out in self.models.items()}
+
+    def _estimates(self, held_out: HeldOut) -> dict[str, Estimate]:
+        tested = self.outcomes.loc[held_out.predictions["patient"].unique()]
+        return unsure_of_perfection(estimates(held_out.fold_scores), tested)
 
     def difference(self, first: str, second: str) -> Estimate:
         """Of the headline metric, paired."""
@@ -87,7 +91,7 @@ class Findings:
 
     @cached_property
     def other_estimates(self) -> dict[str, dict[str, Estimate]]:
-        return {name: estimates(held_out.fold_scores) for name, held_out in self.other_protocol.items()}
+        return {name: self._estimates(held_out) for name, held_out in self.other_protocol.items()}
 
     @cached_property
     def site_check(self) -> SiteCheck | None:
@@ -101,7 +105,7 @@ class Findings:
         return SiteCheck(metric(self.headline).title, sites, mixed, held_out, are_inseparable(self.outcomes))
 
     def warnings(self) -> list[str]:
-        found = [*self.feature_warnings, *(self.site_check.warnings if self.site_check else ())]
+        found = [*self.input_warnings, *(self.site_check.warnings if self.site_check else ())]
         found += [*self._precision_warnings(), *_small_cohort_warnings(self.per_patient)]
         if self.task.name != "survival":
             return found

@@ -1,7 +1,7 @@
 """The metrics of one set of test patients, and their intervals over folds."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from math import ceil, inf
 
 import numpy as np
@@ -122,15 +122,27 @@ def comparable_pairs(outcomes: pd.DataFrame) -> int:
 def estimates(fold_scores: pd.DataFrame) -> dict[str, Estimate]:
     """Every metric that at least one fold defines."""
     scores = fold_scores.drop(columns=[*FOLD_KEYS, *DESIGN_KEYS]).dropna(axis="columns", how="all")
-    design, weights = _design(fold_scores), fold_scores["weight"]
-    return {name: fold_interval(scores[name], *design, metric(name).bounds, weights) for name in scores}
+    layout, weights = design(fold_scores), fold_scores["weight"]
+    return {name: fold_interval(scores[name], *layout, metric(name).bounds, weights) for name in scores}
+
+
+def unsure_of_perfection(found: Mapping[str, Estimate], tested: pd.DataFrame) -> dict[str, Estimate]:
+    """A score that is perfect in every fold or resample has no spread, which is not certainty.
+
+    Its lower limit is Clopper and Pearson's, for as many successes as the patients make separate pairs.
+    """
+    pairs = min(tested["event"].sum(), len(tested) // 2) if "event" in tested else tested["label"].value_counts().min()
+    return {
+        name: replace(each, low=0.025 ** (1 / int(pairs))) if each.low == 1 and not metric(name).is_context else each
+        for name, each in found.items()
+    }
 
 
 def difference(first: pd.DataFrame, second: pd.DataFrame, name: str) -> Estimate:
-    return paired_difference(first[name], second[name], *_design(first), first["weight"])
+    return paired_difference(first[name], second[name], *design(first), first["weight"])
 
 
-def _design(fold_scores: pd.DataFrame) -> Sequence[int]:
+def design(fold_scores: pd.DataFrame) -> Sequence[int]:
     """Folds and repeats. Monte-Carlo draws overlap as much as the k-fold splits that test the same share."""
     folds = int(fold_scores.groupby("repeat").size().max())
     if folds == 1 < len(fold_scores):
