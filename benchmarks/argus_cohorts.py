@@ -3,7 +3,7 @@
 Nuclei tables are simulated directly. Pictures are drawn apart from them, so neither stream can see the other's signal.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -114,7 +114,7 @@ def encoded(pictures: Sequence[np.ndarray]) -> np.ndarray:
     return StainTexture()(pixels).reshape(len(pictures), -1).numpy()
 
 
-def write_slide(stem: Path, views: np.ndarray, tables: Sequence[pd.DataFrame]) -> SlideWindows:
+def write_slide(stem: Path, views: np.ndarray, tables: Iterable[pd.DataFrame]) -> SlideWindows:
     """Lay windows out in rows. Each table's positions count from its own window's corner."""
     grid = [(number % COLUMNS, number // COLUMNS) for number in range(len(views))]
     xy_um, paths = np.array(grid) * WINDOW_UM, (stem.with_suffix(".h5"), stem.with_suffix(".parquet"))

@@ -17,7 +17,7 @@ from hepascope.models.fold import Builder, FoldModel
 from hepascope.models.recipes import Recipe
 from hepascope.models.tasks import Subtype
 from hepascope.settings import ModelSettings
-from hepascope.stats.classification import auc, balanced_accuracy
+from hepascope.stats.classification import auc
 
 VARIANTS = {
     "full": {},
@@ -43,15 +43,17 @@ def score(patients: Labelled, planted: list[np.ndarray], argus: dict[str, Any], 
     task, test = Subtype(tuple(sorted(set(patients.outcomes["label"])))), patients.where(tested)
     builder = Builder(Recipe(name="argus"), task, ModelSettings(argus=argus), torch.device("cpu"))
     fold = FoldModel.fit(builder, patients.where(~tested), seed)
-    codes, probabilities = task.codes(test.outcomes), fold.predict(test.cases).to_numpy()
+    codes, probabilities = task.codes(test.outcomes), fold.predict(test.cases)
+    is_right = fold.scale.explained(probabilities)["predicted"] == test.outcomes["label"].to_numpy()
+    scores = {"auc": auc(codes, probabilities.to_numpy()), "balanced_accuracy": is_right.groupby(codes).mean().mean()}
+    if (shows := np.array(planted)[tested]).all():
+        return scores
     attention = np.array([np.mean([member.attention(case) for member in fold.members], 0) for case in test.cases])
-    shows = np.array(planted)[tested]
     on_planted = (attention * shows).sum(axis=1)
-    return {
-        "auc": auc(codes, probabilities),
-        "balanced_accuracy": balanced_accuracy(codes, probabilities),
+    return scores | {
         "attention_on_planted": on_planted.mean(),
         "in_the_worst_class": pd.Series(on_planted).groupby(codes).mean().min(),
+        "top_window_planted": shows[np.arange(len(shows)), attention.argmax(axis=1)].mean(),
     }
 
 
@@ -76,7 +78,7 @@ def main() -> None:
                     rows.append({"control": control, "model": model, "seed": seed, **scores})
                     with given.out.open("a") as file:
                         print(json.dumps(rows[-1]), file=file)
-    print(pd.DataFrame(rows).set_index(["control", "model", "seed"]).unstack().round(2).to_string())
+    print(pd.DataFrame(rows).set_index(["control", "model", "seed"]).sort_index().round(3).to_string(na_rep=""))
 
 
 if __name__ == "__main__":

@@ -49,7 +49,7 @@ class ArgusExplanation:
 
 def explain_argus(subjects: Subjects) -> ArgusExplanation:
     """Store every slide's attention in `subjects.folder`, unless it is there, and sum up the top windows."""
-    _store_missing(subjects)
+    store_attention(subjects)
     cases = {patient: subjects.cases[patient] for patient in subjects.scores[MODEL].index}
     tables = {slide: load_windows(subjects.folder, slide) for case in cases.values() for slide in case.slides}
     windows = pd.concat(tables, names=["slide"])
@@ -75,7 +75,7 @@ def explain_argus(subjects: Subjects) -> ArgusExplanation:
     return ArgusExplanation(grouping, groups, slides, cells)
 
 
-def _store_missing(subjects: Subjects) -> None:
+def store_attention(subjects: Subjects) -> None:
     """A patient's attention is the mean over every member of the models that did not train on them."""
 
     def current(patient: str) -> str:

@@ -30,6 +30,8 @@ SIZES: Mapping[Preset, Sizes] = {
         readout_attention=16,
         dropout=0.1,
         training_nodes=32,
+        jitter=0.7,
+        least_batches=4,
     ),
     "paper": Sizes(
         width=768,
@@ -43,6 +45,8 @@ SIZES: Mapping[Preset, Sizes] = {
         readout_attention=128,
         dropout=0.25,
         training_nodes=128,
+        jitter=0,
+        least_batches=1,
     ),
 }
 
@@ -51,7 +55,7 @@ SIZES: Mapping[Preset, Sizes] = {
 class Argus(Model):
     schedules = {
         "compact": Schedule(
-            max_epochs=20, patience=6, patients_per_batch=16, tiles_per_bag=64, learning_rate=3e-3, decay="cosine"
+            max_epochs=30, patience=8, patients_per_batch=16, tiles_per_bag=64, learning_rate=3e-3, decay="cosine"
         ),
         "paper": Schedule(
             max_epochs=100,
@@ -81,7 +85,10 @@ class Argus(Model):
         groups = strata(train.outcomes)
 
         def epoch_losses() -> Iterator[torch.Tensor]:
-            for rows in stratified_batches(groups, schedule.patients_per_batch, random):
+            batches: list[np.ndarray] = []
+            while len(batches) < self.sizes.least_batches:
+                batches += stratified_batches(groups, schedule.patients_per_batch, random)
+            for rows in batches:
                 batch = list(self._samples([train.cases[row] for row in rows], random))
                 yield self.task.loss(self.network(batch)[0], targets[rows])
 
@@ -121,8 +128,9 @@ class Argus(Model):
         if self.network.views:
             self.network.views.scaling.fit(sample.views for sample in self._samples(cases, random))
         if self.network.graphs:
-            nodes = (sample.nodes for sample in self._samples(cases, random))
-            self.network.graphs.scaling.fit(each[each[..., -1] > 0, :-1] for each in nodes)
+            # By the spread between windows. That between nuclei is far wider for arrangement, and would bury it.
+            nodes = (sample.nodes[sample.nodes[:, 0, -1] > 0] for sample in self._samples(cases, random))
+            self.network.graphs.scaling.fit(each[..., :-1].mean(axis=1, dtype=float) for each in nodes)
 
     def _samples(self, cases: Sequence[Case], random: np.random.Generator) -> Iterator[Windows]:
         windows, nodes = self.schedule.tiles_per_bag, self.sizes.training_nodes

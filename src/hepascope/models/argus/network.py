@@ -15,6 +15,9 @@ from hepascope.settings import ArgusSettings
 
 # At the paper's sizes token mixing takes over a megabyte for each window, so windows go through in chunks.
 _CHUNK_ACTIVATIONS = 2**24
+# Gated attention alone stays even, because the transformer can carry a window's evidence to all others. So a token
+# also draws attention by how strongly it speaks for any answer.
+_EVIDENCE_WEIGHT = 3.0
 
 
 class Block(nn.Module):
@@ -81,6 +84,7 @@ class ArgusNetwork(nn.Module):
         self.attend = GatedAttention(sizes.width, sizes.readout_attention)
         self.head = nn.Linear(sizes.width, outputs)
         self.register_buffer("offset", torch.zeros(()))
+        self.jitter = sizes.jitter
         self.chunk_windows = max(1, _CHUNK_ACTIVATIONS // (sizes.token_mixing * (sizes.view_width or encoder_width)))
 
     def forward(self, patients: Sequence[Windows]) -> tuple[torch.Tensor, torch.Tensor]:
@@ -97,16 +101,28 @@ class ArgusNetwork(nn.Module):
         for layer in self.layers:
             tokens = layer(tokens, present)
         tokens = self.norm(tokens)
-        attention = self.attend(tokens.flatten(0, 1)).view_as(present).masked_fill(~present, -torch.inf).softmax(dim=1)
+        gates, evidence = self.attend(tokens.flatten(0, 1)).view_as(present), self._evidence(tokens)
+        attention = (gates + _EVIDENCE_WEIGHT * evidence).masked_fill(~present, -torch.inf).softmax(dim=1)
         scores = self.head(self.dropout((attention[:, None] @ tokens)[:, 0])) - self.offset
         return scores, attention.unflatten(1, (len(streams), -1)).sum(dim=1)
 
-    def _tokens(self, stream: nn.Module, arrays: Sequence[np.ndarray], windows: torch.Tensor) -> torch.Tensor:
+    def _evidence(self, tokens: torch.Tensor) -> torch.Tensor:
+        """How far each token's own scores are from a tie between the classes, or from a risk of zero."""
+        scores = self.head(tokens)
+        return (scores - scores.mean(dim=2, keepdim=True) if self.head.out_features > 1 else scores).norm(dim=2)
+
+    def _tokens(
+        self, stream: ViewStream | GraphStream, arrays: Sequence[np.ndarray], windows: torch.Tensor
+    ) -> torch.Tensor:
         """(patients, most windows, width), zero where `windows` is false."""
         chunks = torch.from_numpy(np.concatenate(arrays)).split(self.chunk_windows)
-        on_device = (chunk.to(self.offset) for chunk in chunks)
+        shifts = self.offset.new_zeros(len(arrays), *stream.scaling.centre.shape)
+        if self.training:  # or else a small cohort is learnt by heart, from each patient's stain and fixation
+            shifts.normal_().mul_(self.jitter)
+        owners = windows.nonzero()[:, 0].split(self.chunk_windows)
+        inputs = ((chunk.to(self.offset), shifts[own]) for chunk, own in zip(chunks, owners, strict=True))
         if self.training and len(chunks) > 1:
-            tokens = torch.cat([checkpoint(stream, chunk, use_reentrant=False) for chunk in on_device])
+            tokens = torch.cat([checkpoint(stream, *each, use_reentrant=False) for each in inputs])
         else:
-            tokens = torch.cat([stream(chunk) for chunk in on_device])
+            tokens = torch.cat([stream(*each) for each in inputs])
         return tokens.new_zeros(*windows.shape, tokens.shape[1]).index_put_((windows,), self.dropout(tokens))

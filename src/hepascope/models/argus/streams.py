@@ -23,6 +23,8 @@ class Sizes:
     readout_attention: int
     dropout: float
     training_nodes: int  # drawn from each window at each step
+    jitter: float  # in standard deviations: how far a step shifts each feature, in all of a patient's windows alike
+    least_batches: int  # in an epoch, for which a small cohort is sampled again
 
 
 def perceptron(width: int, hidden: int) -> nn.Sequential:
@@ -85,9 +87,9 @@ class ViewStream(nn.Module):
             else nn.Sequential(nn.Flatten(), nn.Linear(views * width, sizes.width), nn.GELU())
         )
 
-    def forward(self, views: torch.Tensor) -> torch.Tensor:
-        """(windows, views, encoder width) in, (windows, width) out."""
-        pairs = zip(self.narrow, self.scaling(views).unbind(dim=1), strict=True)
+    def forward(self, views: torch.Tensor, shift: torch.Tensor) -> torch.Tensor:
+        """(windows, views, encoder width) twice in, (windows, width) out."""
+        pairs = zip(self.narrow, self.scaling(views).add_(shift).unbind(dim=1), strict=True)
         return self.join(torch.stack([narrow(view) for narrow, view in pairs], dim=1))
 
 
@@ -104,11 +106,11 @@ class GraphStream(nn.Module):
         self.empty = nn.Parameter(torch.zeros(sizes.node_width))
         self.out = nn.Sequential(nn.Linear(sizes.node_width, sizes.width), nn.ReLU())
 
-    def embed(self, nodes: torch.Tensor) -> torch.Tensor:
-        return self.convolve(self.scaling(nodes[..., :-1]).mul_(nodes[..., -1:]))
+    def embed(self, nodes: torch.Tensor, shift: torch.Tensor) -> torch.Tensor:
+        return self.convolve(self.scaling(nodes[..., :-1]).add_(shift[:, None]).mul_(nodes[..., -1:]))
 
-    def forward(self, nodes: torch.Tensor) -> torch.Tensor:
-        """(windows, nodes, node features + 1) as `node_sample` gives them in, (windows, width) out."""
-        embedded, is_node = self.embed(nodes), nodes[..., -1:] > 0
+    def forward(self, nodes: torch.Tensor, shift: torch.Tensor) -> torch.Tensor:
+        """A `node_sample` and a (node features,) shift for each window in, (windows, width) out."""
+        embedded, is_node = self.embed(nodes, shift), nodes[..., -1:] > 0
         attention = self.attend(embedded).masked_fill(~is_node, torch.finfo(embedded.dtype).min).mT.softmax(dim=2)
         return self.out(torch.where(is_node.any(dim=1), (attention @ embedded)[:, 0], self.empty))
