@@ -19,6 +19,7 @@ from hepascope.stats.survival import c_index
 
 TASKS = {"survival": Survival(), "subtype": Subtype(("a", "b", "c"))}
 OF_BAGS = [name for name, row in MODELS.items() if {"bag"} <= row.needs <= {"bag", "coordinates"} and not row.parts]
+OF_BAGS = [name for name in OF_BAGS if name not in ("covariance", "moments")]  # blind to the sign of a mean
 
 
 @pytest.fixture(scope="module")

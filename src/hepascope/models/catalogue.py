@@ -153,10 +153,10 @@ MODELS: dict[str, ModelRow] = {
     **_ARGUS_ABLATIONS,
 }
 
-# Each is taken where the input can feed it. The numbers are their usual shares, from which the training fold moves them.
+# Each is taken where the input can feed it. The numbers are the usual shares, which a training fold may move.
 ENSEMBLE_PARTS: dict[TaskName, dict[str, int]] = {
     "survival": {"linear": 3, "covariance": 3, "abmil": 0, "duxplore": 1},
-    "subtype": {"linear": 0, "covariance": 1, "moments": 3, "abmil": 2, "argus": 2},
+    "subtype": {"linear": 0, "covariance": 1, "moments": 2, "abmil": 1, "argus": 1},
 }
 
 # Names for several models at once. The first is the primary one, and those that the input cannot feed are left out.

@@ -18,7 +18,8 @@ from hepascope.models.linear import observation_count
 from hepascope.models.tasks import Task
 
 SHARE_STEPS = 6
-COST_OF_MOVING_ALL_WEIGHT = 10.0  # in log-likelihood
+# In log-likelihood. Survival's signal is so weak that choosing a network's best epoch passes for much of it.
+COST_OF_MOVING_ALL_WEIGHT = {"survival": 10.0, "subtype": 4.0}
 SPREADS = np.geomspace(0.1, 8, 14)  # standard deviations of the ensemble's log-hazard or logits
 CONSTANT_BELOW = 1e-4
 
@@ -50,7 +51,7 @@ def learn_weights(scores: np.ndarray, usual_shares: np.ndarray, targets: torch.T
     weights *= _inverse_spread(scores @ weights.T)[:, None]
     sums, losses = torch.from_numpy(scores @ weights.T), torch.vmap(task.loss, in_dims=(2, None))
     log_likelihood = -observation_count(targets) * torch.stack([losses(sums * spread, targets) for spread in SPREADS])
-    log_prior = -COST_OF_MOVING_ALL_WEIGHT * np.abs(shares - usual_shares).sum(axis=1) / 2
+    log_prior = -COST_OF_MOVING_ALL_WEIGHT[task.name] * np.abs(shares - usual_shares).sum(axis=1) / 2
     return SPREADS @ softmax(log_likelihood.numpy() + log_prior) @ weights
 
 

@@ -44,7 +44,7 @@ class Familiarity:
         count, variances = min(MOST_AXES, len(axes) - 1), singular**2 / len(means)
         rest = variances[count:].sum() / (len(centre) - count)
         # With few slides for each feature the smallest axes are noise, which must not decide the distance.
-        added = MOST_ADDED_VARIANCE * min(1, len(centre) / len(means))
+        added = min((len(centre) / len(means)) ** 2, MOST_ADDED_VARIANCE)
         return cls(centre, scale, axes[:count], np.r_[variances[:count], rest] + added, np.array(1.0))
 
     def distances(self, slides: Collection[Case]) -> np.ndarray:

@@ -79,7 +79,9 @@ def ridge_path(
         information = _information(design @ solution, targets, task) * variances
         complexity = max(task.outputs - 1, 1) * np.log1p(spread**2 * information).sum() / 2
         slopes = scaled.T @ (components @ (solution[:-1] / variances[:, None])) / (len(features) * unit[:, None])
-        yield RidgeFit(spread, np.vstack([slopes, solution[-1] - centre @ slopes]), -minimum * observations - complexity)
+        yield RidgeFit(
+            spread, np.vstack([slopes, solution[-1] - centre @ slopes]), -minimum * observations - complexity
+        )
 
 
 def observation_count(targets: torch.Tensor) -> float:
