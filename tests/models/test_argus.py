@@ -215,7 +215,8 @@ def test_what_does_not_fit_in_memory_comes_back_the_same_from_disk(marked, monke
     monkeypatch.setattr(cache, "MEMORY_BYTES", 0)
     slides = [replace(case.windows[0]) for case in marked.cases[:24:12]]
     for slide in [*slides, *slides]:
-        assert isinstance(kept := cache.derived(slide, node_samples), np.memmap)
+        kept = cache.derived(slide, node_samples)
+        assert isinstance(kept, np.memmap)
         np.testing.assert_array_equal(kept, node_samples(slide))
 
 

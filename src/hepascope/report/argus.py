@@ -26,6 +26,7 @@ from hepascope.report.wording import p_value
 from hepascope.slides.survey import survey_slide
 
 WINDOWS_SHOWN = 2
+_STRIP_ASPECT = 2  # a needle biopsy's map is given the page's whole width
 _NO_NUCLEI = pd.DataFrame({"x_um": [], "y_um": [], "type": [], "outline": []})
 
 
@@ -46,7 +47,9 @@ def argus_section(explanation: ArgusExplanation, subjects: Subjects) -> Section:
         drawn = _pictures(subjects, example.patient, slide, cells)
         names = {name: f"attention_{number}_{name}" for name in drawn}
         pictures |= {names[name]: rgb for name, rgb in drawn.items()}
-        shown.append({"example": example, "slide": slide, "pictures": names, **own.loc[slide].to_dict()})
+        is_strip = drawn["map"].shape[1] > _STRIP_ASPECT * drawn["map"].shape[0]
+        look = {"example": example, "slide": slide, "pictures": names, "is_strip": is_strip}
+        shown.append(look | own.loc[slide].to_dict())
 
     tables, figures = {"attention_slides": slides.join(groups, on="patient")}, {}
     if cells:
