@@ -8,8 +8,9 @@ import numpy as np
 from matplotlib import colormaps
 
 from hepascope.explain.heat import Heat, Kind
-from hepascope.slides.frames import Frame
+from hepascope.slides.frames import Frame, slide_box
 from hepascope.slides.overlay import scale_bar
+from hepascope.slides.slide import Slide
 from hepascope.slides.survey import Survey
 
 Box = tuple[float, float, float, float]  # left, top, right and bottom, in µm from the level-0 origin
@@ -67,6 +68,12 @@ class Backdrop:
         return cls.fitted(survey.thumbnail, survey.origin_um, survey.mpp)
 
     @classmethod
+    def read(cls, slide: Slide) -> "Backdrop":
+        """Sharper than a small slide's survey."""
+        frame = Frame.around(slide_box(slide), LONG_SIDE_PX)
+        return cls.fitted(slide.read(*frame.origin_um, frame.size_px, frame.mpp), frame.origin_um, frame.mpp)
+
+    @classmethod
     def fitted(cls, rgb: np.ndarray, origin_um: tuple[float, float], mpp: float) -> "Backdrop":
         (x_um, y_um), zoom = origin_um, LONG_SIDE_PX / max(rgb.shape[:2])
         height, width = (max(1, round(side * zoom)) for side in rgb.shape[:2])
@@ -94,12 +101,14 @@ def heat_colours(heat: Heat, limit: float | None = None) -> np.ndarray:
     return heat_scale(heat, limit).colours(heat.values)
 
 
-def draw_heat(heat: Heat, survey: Survey | None, limit: float | None = None, boxes: Sequence[Box] = ()) -> np.ndarray:
+def draw_heat(
+    heat: Heat, thumbnail: Survey | Backdrop | None, limit: float | None = None, boxes: Sequence[Box] = ()
+) -> np.ndarray:
     """RGB uint8: the heat over the thumbnail, or over white without one, with a legend and a scale bar.
 
     `boxes` are outlined, and numbered from 1.
     """
-    ground = Backdrop.of(heat, survey)
+    ground = thumbnail if isinstance(thumbnail, Backdrop) else Backdrop.of(heat, thumbnail)
     picture = ground.under(heat_colours(heat, limit), heat.cell_um, heat.origin_um)
     for number, box in enumerate(boxes, 1):
         _draw_box(picture, (np.reshape(box, (2, 2)) - ground.origin_um) / ground.mpp, str(number))
@@ -109,9 +118,8 @@ def draw_heat(heat: Heat, survey: Survey | None, limit: float | None = None, box
     return picture
 
 
-def draw_stain(survey: Survey) -> np.ndarray:
+def draw_stain(ground: Backdrop) -> np.ndarray:
     """RGB uint8: the thumbnail alone, placed as `draw_heat` places it."""
-    ground = Backdrop.fitted(survey.thumbnail, survey.origin_um, survey.mpp)
     picture = np.pad(ground.rgb, ((0, FOOTER_PX), (0, 0), (0, 0)), constant_values=255)
     _draw_scale_bar(picture[-FOOTER_PX:], ground.mpp)
     return picture

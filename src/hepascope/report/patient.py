@@ -17,7 +17,7 @@ from hepascope.models.card import ModelCard
 from hepascope.models.tasks import SURVIVAL_YEARS, ClassScale, RiskScale
 from hepascope.report import wording
 from hepascope.report.figures import ARTEFACTS, RISK_GROUPS
-from hepascope.report.heat import HEAT_WORDS, HOTSPOT_TITLES, draw_heat, draw_stain, hotspot_caption
+from hepascope.report.heat import HEAT_WORDS, HOTSPOT_TITLES, Backdrop, draw_heat, draw_stain, hotspot_caption
 from hepascope.report.markup import as_jpeg, data_uri, template
 from hepascope.report.style import GREY, colour
 from hepascope.settings import CohortSettings
@@ -64,7 +64,7 @@ class PatientPages:
         pictures: Mapping[str, SlidePictures],
         warnings: Sequence[str],
     ) -> str:
-        """`score` is the patient's row of predictions.csv, `slides` theirs of slides.csv, and `survival` at `months`."""
+        """`score` and `slides` are the patient's rows of predictions.csv and slides.csv; `survival` is at `months`."""
         card = self.card
         return template("patient.html").render(
             card=card,
@@ -76,7 +76,7 @@ class PatientPages:
             picture=lambda rgb: data_uri("image/jpeg", as_jpeg(rgb, self.simulated)),
             heat=self.heat and (self.heat[0], *HEAT_WORDS[self.heat[1]]),
             warnings=[*warnings, *_slide_warnings(slides)],
-            identity=model_identity(card),
+            identity=fingerprint(card.recipe, card.analysis, card.inputs, self.scales)[:12],  # scales follow weights
             folds=len(self.scales),
             wording=wording,
             version=version("hepascope"),
@@ -111,15 +111,10 @@ class PatientPages:
         }
 
 
-def model_identity(card: ModelCard) -> str:
-    """The same wherever the model is copied, and different for any other data, splits, settings or calibration."""
-    return fingerprint(card.recipe, card.analysis, card.inputs, card.recalibrated_on)[:12]
-
-
 def slide_pictures(slide: Slide, name: str, heat: Heat | None, folder: Path) -> SlidePictures:
-    survey = survey_slide(slide)
+    ground = Backdrop.read(slide)
     if heat is None:
-        return SlidePictures(draw_stain(survey))
+        return SlidePictures(draw_stain(ground))
     titles = HOTSPOT_TITLES[heat.kind]
     spots = [
         (title, spot)
@@ -138,8 +133,8 @@ def slide_pictures(slide: Slide, name: str, heat: Heat | None, folder: Path) -> 
     if heat.kind == "attention":
         from hepascope.explain.attention import on_tissue  # slow to import
 
-        heat = on_tissue(heat, survey)
-    return SlidePictures(draw_stain(survey), draw_heat(heat, survey, boxes=boxes), places)
+        heat = on_tissue(heat, survey_slide(slide))
+    return SlidePictures(draw_stain(ground), draw_heat(heat, ground, boxes=boxes), places)
 
 
 def _quality(slide: pd.Series) -> str:

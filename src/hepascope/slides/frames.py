@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hepascope.slides.regions import Box
+from hepascope.slides.slide import Slide
 
 
 @dataclass(frozen=True)
@@ -43,3 +44,9 @@ class Frame:
         found = grid[rows][:, columns]
         found[beyond] = found[:, beside] = 0
         return np.ascontiguousarray(found)
+
+
+def slide_box(slide: Slide) -> Box:
+    """The part that was scanned."""
+    x_um, y_um, width_um, height_um = (value * slide.mpp for value in slide.bounds)
+    return Box(x_um, y_um, x_um + width_um, y_um + height_um)

@@ -25,9 +25,9 @@ def mapping_model(card: ModelCard) -> str | None:
 def store_heat_maps(name: str, subjects: Subjects, scores: pd.DataFrame) -> Kind:
     """`name` is what `mapping_model` gave, and `scores` are the primary model's. The explainers are slow to import."""
     if name == "argus":
-        from hepascope.explain.argus import _store_missing
+        from hepascope.explain.argus import store_attention
 
-        _store_missing(replace(subjects, scores={name: scores}))
+        store_attention(replace(subjects, scores={name: scores}))
         return "attention"
     if name == "macro-net":
         from hepascope.explain.occlusion import store_occlusion

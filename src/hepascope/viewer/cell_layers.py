@@ -14,7 +14,7 @@ from hepascope.report.style import GREY, INK
 from hepascope.slides.frames import Frame
 from hepascope.slides.regions import Box
 from hepascope.slides.windows import WINDOW_UM, window_at
-from hepascope.viewer.layers import Layer, rgba
+from hepascope.viewer.layers import Layer, drawn_on_clear, rgba
 
 _NUCLEI_MPP, _GRAPH_MPP = 2.3, 1.15
 _FILLED_FROM_MPP = 0.8  # closer than this, an outline leaves the chromatin to be seen
@@ -27,15 +27,15 @@ def nuclei_layer(file: NucleiFile) -> Layer:
     for kind, count in file.counts.items():
         counts[names.get(kind, kind)] += count
 
-    def paint(frame: Frame) -> np.ndarray:
-        picture, nuclei = _clear(frame), file.read(frame.box.grown(_LARGEST_RADIUS_UM), outlines=True)
+    @drawn_on_clear
+    def paint(picture: np.ndarray, frame: Frame) -> None:
+        nuclei = file.read(frame.box.grown(_LARGEST_RADIUS_UM), outlines=True)
         for kind, outline_um in zip(nuclei["type"], nuclei["outline"], strict=True):
             corners, colour = [_subpixels(outline_um, frame)], colours[kind]
             if frame.mpp > _FILLED_FROM_MPP:
                 cv2.fillPoly(picture, corners, colour, cv2.LINE_8, _SUBPIXEL_BITS)
             else:
                 cv2.polylines(picture, corners, True, colour, 2, cv2.LINE_AA, _SUBPIXEL_BITS)
-        return picture
 
     colours = {kind: rgba(NUCLEUS_COLOURS[names.get(kind, kind)]) for kind in file.counts}
     note = "" if file.tells_tumour else "This network does not tell tumour nuclei from other epithelial ones."
@@ -56,22 +56,18 @@ def graph_layer(file: NucleiFile, windows_um: np.ndarray | None) -> Layer:
         sources, targets = cell_edges(xy_um)
         return np.stack([xy_um[sources], xy_um[targets]], axis=1)[sources < targets]
 
-    def paint(frame: Frame) -> np.ndarray:
-        picture, box = _clear(frame), frame.box
+    @drawn_on_clear
+    def paint(picture: np.ndarray, frame: Frame) -> None:
+        box = frame.box
         meets = Box(box.left - WINDOW_UM, box.top - WINDOW_UM, box.right, box.bottom).holds(corners_um)
         for x_um, y_um in corners_um[meets].tolist():
             ends_um = edges_um(window_at(x_um, y_um))
             near = _subpixels(ends_um[box.grown(MAX_DISTANCE_UM).holds(ends_um[:, 0])], frame)
             cv2.polylines(picture, list(near), False, rgba(INK), 1, cv2.LINE_AA, _SUBPIXEL_BITS)
         picture[..., 3] //= 2
-        return picture
 
     note = f"Within a window, each nucleus is joined to its {NEIGHBOURS} nearest, up to {MAX_DISTANCE_UM:.0f} µm away."
     return Layer("graph", "Cell graph", note, paint, [("neighbours", GREY, "")], coarsest_mpp=_GRAPH_MPP)
-
-
-def _clear(frame: Frame) -> np.ndarray:
-    return np.zeros((*frame.size_px[::-1], 4), np.uint8)
 
 
 def _subpixels(xy_um: np.ndarray, frame: Frame) -> np.ndarray:

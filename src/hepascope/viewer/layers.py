@@ -12,19 +12,15 @@ from hepascope.explain.attention import on_tissue
 from hepascope.explain.heat import Heat
 from hepascope.report.heat import HEAT_WORDS, heat_colours, heat_scale
 from hepascope.settings import TileSettings
-from hepascope.slides import overlay as _o
 from hepascope.slides.frames import Frame
+from hepascope.slides.overlay import INK_COLOUR, LEFT_OUT_COLOURS, TISSUE_COLOUR
 from hepascope.slides.tiling import read_tiles, tile_grid
 from hepascope.tissue.classes import COLOURS, EMPTY
 from hepascope.tissue.maps import TissueMap
 from hepascope.viewer.session import Shown, once
 
-INK_COLOUR, LEFT_OUT_COLOURS, TISSUE_COLOUR = (
-    getattr(_o, a, None) or getattr(_o, b)
-    for a, b in (("INK_COLOUR", "_INK"), ("LEFT_OUT_COLOURS", "_LEFT_OUT"), ("TISSUE_COLOUR", "_TISSUE"))
-)
 _RAMP_STEPS = 11
-_EDGE_PX = 2
+_EDGE_PX, _RIM_PX = 2, 4
 _FILL_ALPHA = 150
 
 
@@ -50,7 +46,18 @@ def rgba(colour: str) -> tuple[int, ...]:
     return ImageColor.getcolor(colour, "RGBA")  # type: ignore[return-value]
 
 
-def share_in_words(share: float) -> str:
+def drawn_on_clear(draw: Callable[[np.ndarray, Frame], None]) -> Callable[[Frame], np.ndarray]:
+    """With a rim that is then cut off, since lines and edges come out differently at a picture's border."""
+
+    def paint(frame: Frame) -> np.ndarray:
+        wider = frame.grown(_RIM_PX)
+        draw(picture := np.zeros((*wider.size_px[::-1], 4), np.uint8), wider)
+        return np.ascontiguousarray(picture[_RIM_PX:-_RIM_PX, _RIM_PX:-_RIM_PX])
+
+    return paint
+
+
+def _share_in_words(share: float) -> str:
     return f"{share:.0%}" if share == 0 or share >= 0.01 else "<1%"
 
 
@@ -63,7 +70,7 @@ def classes_layer(tissue_map: TissueMap) -> Layer:
         f"The likeliest class of each tile of {tissue_map.cell_um:.0f} µm, and its share of this slide's tissue.",
         lambda frame: frame.cells(colours, tissue_map.cell_um, tissue_map.origin_um),
         keys=[
-            (name, COLOURS[name], share_in_words(share))
+            (name, COLOURS[name], _share_in_words(share))
             for name, share in zip(tissue_map.classes, shares, strict=True)
             if name != EMPTY and name in tissue_map.findable
         ],
@@ -87,16 +94,15 @@ def mask_layer(shown: Shown) -> Layer:
     """The mask is not stored, so the slide is surveyed again, by the code that extraction used."""
     left_out = once(lambda: _left_out(shown))
 
-    def paint(frame: Frame) -> np.ndarray:
-        survey, wider = shown.survey(), frame.grown(_EDGE_PX)
-        picture = np.zeros((*wider.size_px[::-1], 4), np.uint8)
-        tissue, ink = (wider.cells(mask, survey.mpp, survey.origin_um) for mask in (survey.tissue, survey.ink))
+    @drawn_on_clear
+    def paint(picture: np.ndarray, frame: Frame) -> None:
+        survey = shown.survey()
+        tissue, ink = (frame.cells(mask, survey.mpp, survey.origin_um) for mask in (survey.tissue, survey.ink))
         _mark(picture, tissue, TISSUE_COLOUR, 0)
         _mark(picture, ink, INK_COLOUR, _FILL_ALPHA)
-        verdicts = wider.cells(*left_out(), (0, 0))
+        verdicts = frame.cells(*left_out(), (0, 0))
         for verdict, colour in LEFT_OUT_COLOURS.items():
             _mark(picture, verdicts == verdict, colour, _FILL_ALPHA)
-        return np.ascontiguousarray(picture[_EDGE_PX:-_EDGE_PX, _EDGE_PX:-_EDGE_PX])
 
     colours = {"tissue": TISSUE_COLOUR, "ink": INK_COLOUR}
     colours |= {verdict.name.lower(): colour for verdict, colour in LEFT_OUT_COLOURS.items() if shown.results.tiles}

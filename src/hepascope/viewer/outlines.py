@@ -28,7 +28,7 @@ def outlines_folder(study: Study) -> Path:
 
 
 def outlines_of(shown: Shown) -> list[dict[str, Any]]:
-    """Each with its `id`, class `name`, `polygons` of rings of x and y in µm, and the number of `tiles` that it teaches."""
+    """Each with its `id`, class `name`, `polygons` of rings of x and y in µm, and the count of `tiles` in it."""
     assert shown.results.tiles
     xy_um, side_um = shown.results.tiles
     return [

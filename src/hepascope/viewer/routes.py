@@ -21,7 +21,7 @@ from xstatic.pkg import leaflet
 
 from hepascope.errors import InputError, SlideError
 from hepascope.report.style import THEME
-from hepascope.slides.frames import Frame
+from hepascope.slides.frames import Frame, slide_box
 from hepascope.steps.stored import MovedSlideError, patient_page
 from hepascope.tissue.classes import CLASSES
 from hepascope.viewer import outlines, teaching
@@ -62,12 +62,7 @@ class Pages:
             shown = self.session.shown(slide)
         except SlideError as error:
             return {"problem": str(error), "has_moved": isinstance(error, MovedSlideError)}
-        x_um, y_um, width_um, height_um = (value * shown.slide.mpp for value in shown.slide.bounds)
-        return {
-            "mpp": shown.slide.mpp,
-            "box": (x_um, y_um, x_um + width_um, y_um + height_um),
-            "teachable": self._teachable(shown),
-        }
+        return {"mpp": shown.slide.mpp, "box": slide_box(shown.slide), "teachable": self._teachable(shown)}
 
     def overlays(self, slide: str) -> dict[str, Any]:
         shown = self.session.shown(slide)
