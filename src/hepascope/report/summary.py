@@ -41,8 +41,8 @@ class StudySummary:
         found = [*self.cohort.warnings, *self.findings.warnings()]
         if failed := int((self.slides["status"] == "failed").sum()):
             found.append(f"{failed} of {len(self.slides)} slides could not be used. slides.csv gives each reason.")
-        tiles = self.slides.loc[self.slides["status"] == "ok"].set_index("slide")["tiles"]
-        if len(huge := tiles[tiles > min(ODD_TILES, ODD_TILE_RATIO * tiles.median())]):
+        tiles = self.slides.loc[self.slides["status"] == "ok"].set_index("slide")["tiles"].dropna()
+        if len(tiles) and len(huge := tiles[tiles > min(ODD_TILES, ODD_TILE_RATIO * tiles.median())]):
             found.append(
                 f"{len(huge)} of the slides have very many tiles ({huge.idxmax()}: {huge.max():,}; the median is "
                 f"{tiles.median():,.0f}). Check their pixel size and tissue mask."

@@ -1,0 +1,97 @@
+"""Whatever stops a run, the same command then gives what an unbroken run gives."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import hepascope as hs
+from hepascope.runtime.executor import in_this_process
+from hepascope.store.study import Study
+
+RESULTS = ("predictions.csv", "slide_predictions.csv", "splits.csv", "metrics.json", "slides.csv")
+
+CRASHING_DECODER = """
+import os, sys
+if "loky" in " ".join(sys.orig_argv):
+    sys.addaudithook(lambda name, given: name == "open" and "003-A.tiff" in str(given[0]) and os.kill(os.getpid(), 9))
+"""
+
+
+@pytest.fixture(scope="module")
+def flags(simulated, quick):
+    given = {"slides": str(simulated.slides), "clinical": str(simulated.clinical), "task": "survival"}
+    return given | quick | {"encoder": "stain-texture", "models": "abmil,linear,fractions"}
+
+
+@pytest.fixture(scope="module")
+def unbroken(flags, tmp_path_factory):
+    return hs.run(**flags, out=tmp_path_factory.mktemp("unbroken")).folder
+
+
+def assert_same(study, unbroken, names=RESULTS):
+    weights = [path.relative_to(unbroken) for path in unbroken.glob("models/*/*.safetensors")]
+    for name in (*names, *weights):
+        assert (study / name).read_bytes() == (unbroken / name).read_bytes(), name
+    assert not list(study.rglob(".partial-*"))
+
+
+def test_twenty_kills_a_full_disk_and_ctrl_c_change_nothing(flags, unbroken, tmp_path):
+    script = Path(__file__).with_name("interrupted.py")
+    command = [sys.executable, script, json.dumps(flags | {"out": str(tmp_path)})]
+    ended = subprocess.run(
+        command, capture_output=True, text=True, check=True, env=os.environ | {"OMP_NUM_THREADS": "1"}
+    )
+    report = json.loads(ended.stderr.splitlines()[-1])
+    assert [status for fault, status in report["endings"] if fault == "kill"] == [-signal.SIGKILL] * 20, ended.stderr
+    assert {status for fault, status in report["endings"] if fault != "kill"} == {7}
+    assert report["last"] == 0
+    assert_same(tmp_path, unbroken)
+
+
+def test_a_slide_that_crashes_its_decoder_fails_alone_and_is_tried_again(simulated, unbroken, tmp_path, monkeypatch):
+    def extract():
+        return hs.extract(simulated.slides, out=tmp_path / "S", encoder="stain-texture")
+
+    (tmp_path / "sitecustomize.py").write_text(CRASHING_DECODER)
+    with monkeypatch.context() as patch, in_this_process(False):
+        patch.setenv("PYTHONPATH", str(tmp_path))
+        crashed = extract()
+    assert crashed.failed == ["SIM-003-A"]
+    assert "crashed its worker" in crashed.slides.set_index("slide")["reason"]["SIM-003-A"]
+    assert extract().failed == []
+    for path in unbroken.glob("features/tiles/*.h5"):
+        assert (tmp_path / "S/features/tiles" / path.name).read_bytes() == path.read_bytes()
+
+
+def test_a_slide_replaced_under_its_name_is_extracted_again(simulated, flags, unbroken, tmp_path):
+    slides = shutil.copytree(simulated.slides, tmp_path / "slides")
+    shutil.copy(slides / "SIM-001-A.tiff", slides / "SIM-002-A.tiff")
+    hs.extract(slides, out=tmp_path / "S", encoder="stain-texture")
+    shutil.copy(simulated.slides / "SIM-002-A.tiff", slides)
+    hs.run(**flags | {"slides": slides}, out=tmp_path / "S")
+    assert_same(tmp_path / "S", unbroken, RESULTS[:-1])
+
+
+def test_a_half_finished_study_goes_on_where_it_was_moved_to(flags, unbroken, tmp_path, capsys):
+    moved = shutil.copytree(unbroken, tmp_path / "moved")
+    for path in [*moved.glob("models/abmil/fold-0-1.*"), moved / "predictions.csv"]:
+        path.unlink()
+    hs.run(**flags, out=moved)
+    assert capsys.readouterr().out.count("already done, 0 to do") == 2
+    assert_same(moved, unbroken)
+
+
+def test_a_second_run_is_turned_away_and_touches_nothing(flags, unbroken):
+    def listing():
+        return {path: path.stat().st_mtime_ns for path in unbroken.rglob("*") if path.name != ".lock"}
+
+    before = listing()
+    with Study.at(unbroken).locked(), pytest.raises(hs.InputError, match="Another Hepascope run"):
+        hs.run(**flags, seed=1, overwrite=True, out=unbroken)
+    assert listing() == before
