@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from hepascope.models.bag_model import BagModel, BagNetwork, published
-from hepascope.models.baselines.one_against_rest import sigmoid_loss, sigmoid_scores, start_near_zero
+from hepascope.models.baselines.one_against_rest import HEADS, FeatureHead, sigmoid_loss, sigmoid_scores
 from hepascope.models.batches import Batch
 from hepascope.models.layers import Tanh, dense
 from hepascope.models.precision import TileLinear
@@ -14,14 +14,14 @@ QUERY_WIDTH = {"compact": 64, "paper": 128}
 
 
 class DsmilNetwork(BagNetwork):
-    def __init__(self, width: int, outputs: int, query: int) -> None:
+    def __init__(self, width: int, outputs: int, query: int, head: type[nn.Linear]) -> None:
         super().__init__()
         self.embed = nn.Identity()
-        self.tile_head = nn.Linear(width, outputs)
+        self.tile_head = head(width, outputs)
         self.query = nn.Sequential(dense(width, query), TileLinear(query, query), Tanh())
-        self.head = nn.Linear(outputs * width, outputs)
+        self.head = head(outputs * width, outputs)
         for layer in self.modules():
-            if isinstance(layer, nn.Linear):
+            if isinstance(layer, nn.Linear) and not isinstance(layer, FeatureHead):
                 nn.init.orthogonal_(layer.weight)
                 nn.init.zeros_(layer.bias)
 
@@ -53,8 +53,5 @@ class Dsmil(BagModel):
     )
 
     def build(self, width: int) -> BagNetwork:
-        network = DsmilNetwork(width, self.task.outputs, QUERY_WIDTH[self.settings.preset])
-        if self.settings.preset == "compact":
-            start_near_zero(network.tile_head)
-            start_near_zero(network.head)
-        return network
+        preset = self.settings.preset
+        return DsmilNetwork(width, self.task.outputs, QUERY_WIDTH[preset], HEADS[preset])

@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn import functional
 
 from hepascope.models.bag_model import BagModel, BagNetwork, Stage, published
-from hepascope.models.baselines.one_against_rest import sigmoid_loss, sigmoid_scores, start_near_zero
+from hepascope.models.baselines.one_against_rest import HEADS, sigmoid_loss, sigmoid_scores
 from hepascope.models.batches import Batch
 from hepascope.models.layers import Tanh, by_chunks
 from hepascope.models.precision import TileLinear
@@ -48,12 +48,14 @@ class Dictionary(nn.Module):
 
 
 class IbmilNetwork(BagNetwork):
-    def __init__(self, width: int, outputs: int, attention: int, dictionary: Dictionary | None = None) -> None:
+    def __init__(
+        self, width: int, outputs: int, attention: int, head: type[nn.Linear], dictionary: Dictionary | None
+    ) -> None:
         super().__init__()
         self.embed = nn.Identity()
         self.attend = nn.Sequential(TileLinear(width, attention), Tanh(), nn.Linear(attention, 1))
         self.adjust = dictionary or nn.Identity()
-        self.head = nn.Linear(2 * width if dictionary else width, outputs)
+        self.head = head(2 * width if dictionary else width, outputs)
 
     def pool(self, tiles: torch.Tensor, batch: Batch) -> torch.Tensor:
         return batch.pool(tiles, batch.by_bag(by_chunks(self.attend, tiles)))[:, 0]
@@ -89,8 +91,6 @@ class Ibmil(BagModel):
         yield adjusted, adjusted.loss
 
     def _network(self, width: int, dictionary: Dictionary | None = None) -> IbmilNetwork:
-        if self.settings.preset == "paper":
-            return IbmilNetwork(width, self.task.outputs, width, dictionary)
-        network = IbmilNetwork(width, self.task.outputs, COMPACT_ATTENTION, dictionary)
-        start_near_zero(network.head)
-        return network
+        preset = self.settings.preset
+        attention = width if preset == "paper" else COMPACT_ATTENTION
+        return IbmilNetwork(width, self.task.outputs, attention, HEADS[preset], dictionary)

@@ -6,13 +6,28 @@ from torch.nn import functional
 
 from hepascope.models.bag_model import balanced_mean
 from hepascope.models.tasks import Task
+from hepascope.settings import Preset
+
+USUAL_WIDTH = 256
 
 
-@torch.no_grad()
-def start_near_zero(head: nn.Module) -> None:
-    """For a linear head on the features themselves: a small cohort has too few steps to outgrow a random start."""
-    for weights in head.parameters():
-        weights.mul_(0.01)
+class FeatureHead(nn.Linear):
+    """A linear head on the features themselves, for the few steps that a small cohort gives.
+
+    It starts near zero, since it could not outgrow a random start. Adam moves every weight alike, so the fewer features
+    there are, the more each weight must count.
+    """
+
+    def __init__(self, width: int, outputs: int) -> None:
+        super().__init__(width, outputs)
+        for weights in self.parameters():
+            weights.data.mul_(0.01)
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        return super().forward(features) * max(1, USUAL_WIDTH / self.in_features) ** 0.5
+
+
+HEADS: dict[Preset, type[nn.Linear]] = {"compact": FeatureHead, "paper": nn.Linear}
 
 
 def sigmoid_loss(logits: torch.Tensor, task: Task, targets: torch.Tensor) -> torch.Tensor:
