@@ -129,6 +129,7 @@ def check(
     nuclei_network: NucleiNetwork = None,
     nuclei_json: NucleiJson = None,
     nuclei_json_mpp: NucleiJsonMpp = None,
+    steps: Steps = None,
     models: Models = None,
     preset: Preset = None,
     bag: Bag = None,

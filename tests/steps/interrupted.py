@@ -40,6 +40,8 @@ def press_ctrl_c():
 
 
 def attempt(flags, fault=None, where="", after=0):
+    aimed_at = re.compile(f"{re.escape(flags['out'])}/({where})")
+
     def count(event, arguments):
         nonlocal after
         writes = event in ("os.rename", "os.remove") or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR))
