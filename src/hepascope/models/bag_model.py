@@ -31,9 +31,13 @@ class BagNetwork(nn.Module):
 
     embed: nn.Module
 
+    def scores(self, tiles: torch.Tensor, batch: Batch) -> torch.Tensor:
+        """From the standardised tiles of a batch that is small enough to train on."""
+        return self(self.embed(tiles), batch)
+
     def loss(self, tiles: torch.Tensor, batch: Batch, task: Task, targets: torch.Tensor) -> torch.Tensor:
-        """What training minimises, given standardised tiles. Validation judges the scores alone."""
-        return task.loss(self(self.embed(tiles), batch), targets)
+        """What training minimises. Validation judges the scores alone."""
+        return task.loss(self.scores(tiles, batch), targets)
 
 
 Stage = tuple[BagNetwork, Loss]
@@ -104,13 +108,14 @@ class BagModel(Model):
                 self.network = Standardised(network, centre, scale).to(self.device)
                 training.enter_context(rounded_products(network, self.device))
                 self._train(loss, train, validation, seed)
-        # The Cox loss leaves the level of the scores free; fixing it makes networks comparable with each other.
-        with torch.no_grad():
-            self.network.offset += self._scores(batches).mean()
+            # The Cox loss leaves the level of the scores free; fixing it makes networks comparable with each other.
+            with torch.no_grad():
+                self.network.offset += self._scores(batches).mean()
 
     @torch.inference_mode()
     def predict(self, cases: Sequence[Case]) -> np.ndarray:
-        return self._scores([Batch.whole([self.seen(case)], self.device) for case in cases]).cpu().double().numpy()
+        scores = [self.network(Batch.whole([self.seen(case)], self.device)) for case in cases]
+        return torch.cat(scores).cpu().double().numpy()
 
     def save(self) -> Tensors:
         return self.network.state_dict()
@@ -146,7 +151,8 @@ class BagModel(Model):
         return [self._sampled(cases[start : start + size], most, random) for start in range(0, len(cases), size)]
 
     def _scores(self, batches: Sequence[Batch]) -> torch.Tensor:
-        return torch.cat([self.network(batch) for batch in batches])
+        network, scaled = self.network.network, self.network.scaled
+        return torch.cat([network.scores(scaled(batch.features()), batch) for batch in batches])
 
 
 def published(**settings: Any) -> dict[Preset, Schedule]:

@@ -9,7 +9,6 @@ import pytest
 import torch
 from torch.nn import functional
 
-from hepascope.models.bag_model import BagNetwork
 from hepascope.models.baselines.acmil import branch_likeness, mask_top
 from hepascope.models.baselines.clam import select_instances
 from hepascope.models.baselines.ibmil import Dictionary
@@ -33,11 +32,13 @@ def test_abmils_training_step_has_the_gradient_of_its_layers(model_of, batch_of,
     torch.manual_seed(0)
     network, batch = model_of("abmil").build(8).eval(), batch_of(150, 1, 9)
     network.attend.score.weight.data *= 5
-    given = batch.features(), batch, two_classes, torch.tensor([[0, 1.0], [1, 1], [1, 1]])
+    tiles, targets = batch.features(), torch.tensor([[0, 1.0], [1, 1], [1, 1]])
     *weights, _ = [*network.embed.parameters(), *network.attend.parameters()]
-    expected = torch.autograd.grad(BagNetwork.loss(network, *given), weights)
+    expected = torch.autograd.grad(two_classes.loss(network(network.embed(tiles), batch), targets), weights)
     network.attend.value_and_gate.is_rounded = is_rounded
-    for found, wanted in zip(torch.autograd.grad(network.loss(*given), weights), expected, strict=True):
+    for found, wanted in zip(
+        torch.autograd.grad(network.loss(tiles, batch, two_classes, targets), weights), expected, strict=True
+    ):
         assert (found - wanted).norm() < error * wanted.norm()
 
 
@@ -102,6 +103,12 @@ def test_acmil_adds_its_branches_losses_and_their_likeness(model_of, batch_of, t
     embedded = network.embed(batch.features())  # every branch pools a bag of one tile alike
     losses = [two_classes.loss(head(embedded), targets) for head in (network.head, *network.branch_heads.heads)]
     same(network.loss(batch.features(), batch, two_classes, targets), losses[0] + sum(losses[1:]) / 5 + 1)
+
+
+def test_acmil_predicts_from_the_mean_of_its_branches_with_no_tile_hidden(model_of, batch_of):
+    network, batch = model_of("acmil").build(8).eval(), batch_of(30)
+    embedded = network.embed(batch.features())
+    same(network(embedded, batch)[0], network.head(network.attend(embedded).softmax(0).mean(1) @ embedded))
 
 
 def test_ibmils_prototypes_group_by_direction_and_keep_their_length():

@@ -68,6 +68,26 @@ def test_patch_gcn_weighs_incoming_messages_by_a_softmax_in_each_channel():
     same(convolution(tiles, torch.tensor([[1, 2, 3], [0, 0, 0]])), convolution.update(tiles + added))
 
 
+def test_patch_gcn_pools_all_of_its_layers_side_by_side(model_of, batch_of):
+    network, batch = model_of("patch-gcn").build(8).eval(), batch_of(20)
+    edges, embedded = tile_edges(batch, touching=False), network.embed(batch.features())
+    first = network.first(embedded, edges)
+    second = first + network.norms[0](network.later[0](first, edges)).relu()
+    third = second + network.norms[1](network.later[1](second, edges)).relu()
+    tiles = network.join(torch.cat([embedded, first, second, third], dim=1))
+    same(network(embedded, batch), network.head(network.attend(tiles).softmax(0).T @ tiles))
+
+
+def test_gtmil_sums_touching_tiles_and_gives_its_transformer_their_clusters(model_of, batch_of):
+    network, batch, adjacency = model_of("gtmil").build(8).eval(), batch_of(20), torch.eye(20)
+    adjacency[tuple(tile_edges(batch, touching=True))] = 1
+    embedded = network.embed(batch.features())
+    summed = adjacency @ embedded + network.bias
+    tiles = network.norm(summed / summed.norm(dim=1, keepdim=True))
+    tokens = torch.cat([network.class_token[None], network.assign(tiles).softmax(1).T @ tiles])
+    same(network(embedded, batch), network.head(network.blocks(tokens[None])[:, 0]))
+
+
 def test_gtmils_pooling_losses_equal_their_dense_formulas(batch_of):
     batch, shares = batch_of(20, 1), torch.randn(21, 4).softmax(1)
     edges, adjacency, own = tile_edges(batch, touching=True), torch.zeros(20, 20), shares[:20]

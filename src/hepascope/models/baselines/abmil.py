@@ -7,7 +7,6 @@ from hepascope.models.bag_model import BagModel, BagNetwork, published
 from hepascope.models.baselines.abmil_step import PooledTiles
 from hepascope.models.batches import Batch
 from hepascope.models.layers import GatedAttention, dense
-from hepascope.models.tasks import Task
 
 SIZES = {"compact": (128, 32, 0.25), "paper": (512, 128, 0)}
 
@@ -22,10 +21,10 @@ class AbmilNetwork(BagNetwork):
     def forward(self, embedded: torch.Tensor, batch: Batch) -> torch.Tensor:
         return self.head(batch.pool(embedded, batch.by_bag(self.attend(embedded)))[:, 0])
 
-    def loss(self, tiles: torch.Tensor, batch: Batch, task: Task, targets: torch.Tensor) -> torch.Tensor:
+    def scores(self, tiles: torch.Tensor, batch: Batch) -> torch.Tensor:
         precision = torch.bfloat16 if self.attend.value_and_gate.is_rounded else tiles.dtype
         pooled = PooledTiles.apply(tiles, batch.sizes, precision, *self.embed.parameters(), *self.attend.parameters())
-        return task.loss(self.head(pooled), targets)
+        return self.head(pooled)
 
 
 class Abmil(BagModel):
