@@ -28,6 +28,9 @@ def cohort(tmp_path):
         (["T1a", "pT2", "T3", "TX", "T4", ""], [1, 2, 3, np.nan, 4, np.nan]),
         (["<2", "35", "> 1210", "7.5", "NA", "400"], [2, 35, 1210, 7.5, np.nan, 400]),
         (["5%", "20 %", "10%", "80%", "", "1%"], [5, 20, 10, 80, np.nan, 1]),
+        (["61岁", "55岁", "70 岁", "48岁", "", "66岁"], [61, 55, 70, 48, np.nan, 66]),
+        (["3,5 cm", "10cm", "<1 cm", "2 CM", "-", "4 cm"], [3.5, 10, 1, 2, np.nan, 4]),
+        (["+", "-", "-", "++", "", "NA"], ["+", "-", "-", "++", np.nan, np.nan]),
         (["<20", "20-400", ">400", "<20", ">400", "<20"], ["<20", "20-400", ">400", "<20", ">400", "<20"]),
         (
             ["Micro", "None", "micro ", "Micro", "unknown", "Macro"],
@@ -39,10 +42,23 @@ def test_a_covariate_is_read_as_people_type_it(cohort, cells, expected):
     np.testing.assert_equal(cohort({"Value": cells}, covariates="value").covariates["value"].tolist(), expected)
 
 
-@pytest.mark.parametrize("cells", [["1", "20", "3.5", "see notes", "7", "8"], ["I", "II", "III", "I", "II", "late"]])
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["1", "20", "3.5", "see notes", "7", "8"],
+        ["I", "II", "III", "I", "II", "late"],
+        ["61", "55", "8 months", "48", "7", "66"],
+    ],
+)
 def test_a_stray_text_is_named_and_does_not_turn_numbers_into_categories(cohort, cells):
-    with pytest.raises(InputError, match=r"'(see notes|late)'"):
+    with pytest.raises(InputError, match=r"'(see notes|late|8 months)'"):
         cohort({"value": cells}, covariates="value")
+
+
+def test_measurements_in_two_units_do_not_become_categories(cohort_of):
+    rows = [f"P{i},{10 + i},{i % 2},{20 + i} {'mm' if i % 2 else 'cm'}\n" for i in range(14)]
+    with pytest.raises(InputError, match="differ in their units, such as '20 cm', '21 mm'"):
+        cohort_of([f"P{i}" for i in range(14)], "patient,time_months,event,size\n" + "".join(rows), covariates="size")
 
 
 @pytest.mark.parametrize("column", ["event", "time_months", "Recurrence", "days_to_death", "tumor_status"])

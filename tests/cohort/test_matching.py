@@ -165,12 +165,22 @@ def test_where(cohort_of):
         "P1  # withdrew\nP2_b # blurred\n",
         "id,why\nP1,withdrew\nP2_b,blurred\n",
         "patient,slide\nP1,\nP2,P2_b\n",
+        "```csv\nid,repeats\nP1,P2\nP2_b,\n```\n",
+        "sep=;\nLeft out in 2024\nRows;2\n\nid;repeats\nP1;P2\nP2_b;\n",
+        "P1\nslide\nP2_b\n",
+        "P1,sample\nP2_b,blurred\n",
+        "P1, P2_b\n",
     ],
 )
 def test_exclude(cohort_of, saved, listing):
     slides = ["P1_a", "P1_b", "P2_a", "P2_b"]
     cohort = cohort_of(slides, survival("P1", "P1", "P2"), exclude=saved(listing))
     assert (outcome(cohort), cohort.warnings) == ([EXCLUDED, EXCLUDED, "P2", EXCLUDED], [])
+
+
+def test_an_exclusion_of_two_columns_needs_a_header(cohort_of, saved):
+    with pytest.raises(InputError, match=r"one line names '1', '003'.*above the column"):
+        cohort_of(["001", "002", "003"], exclude=saved("0,002\n1,003\n"))
 
 
 def test_exclude_by_barcode_and_unknown_entries(cohort_of, saved):

@@ -20,6 +20,17 @@ def test_only_the_slide_column_is_needed(saved):
     assert slides.drop(columns="path").isna().all(axis=None)
 
 
+@pytest.mark.parametrize("remark", ["```", "~~~", "* scanned twice", "# end of batch 1"])
+def test_a_remark_is_no_slide(saved, remark):
+    slides = read_slide_table(saved(f"{remark}\nslide,patient\n#1.svs,\n{remark}\n"))
+    assert [path.name for path in slides["path"]] == ["#1.svs"]
+
+
+def test_a_name_with_the_accents_of_a_mac_is_found(saved, tmp_path):
+    (tmp_path / "Jose\u0301.svs").touch()
+    assert read_slide_table(saved("slide\nJose\u0301.svs\n"))["path"][0].exists()
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [

@@ -79,6 +79,7 @@ def test_our_own_splits_are_read_back(tmp_path):
         (",train,val\n0,001,003\n1,002,\n2,004,\n", [-1, -1, 0, -1]),
         (",train,val,test\n0,001_a,002_a,003_a\n1,001_b,,004_a\n", [-1, -1, 0, 0]),
         (",train,val,test\n0,001,003,003\n1,002,004,004\n", [-1, -1, 0, 0]),
+        ("```\nsep=;\nOur split\nMade;2024\ntrain;val\n001;003\n002\n004\n```\n", [-1, -1, 0, -1]),
         (",train,test\n001,True,False\n002,True,False\n003,False,True\n004,False,True\n", [-1, -1, 0, 0]),
     ],
 )

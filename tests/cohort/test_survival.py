@@ -1,5 +1,6 @@
 """The same three patients in many forms: each gives the clean result, or a message with the flag that does."""
 
+import re
 from datetime import date, datetime
 
 import pytest
@@ -44,6 +45,13 @@ CLEAR = {
     "units row": CLEAN.replace("event\n", "event\n,days,\n"),
     "total row": CLEAN + "Total,1802,2\n",
     "footnote": CLEAN + "* lost in 2021\n",
+    "pasted with its code fence": f"```csv\n{CLEAN}```\n",
+    "unnamed row numbers": ",patient,time_days,event,group\n0,001,380,1,case\n1,002,1300,0,case\n2,003,122,1,x\n",
+    "ids as formulas": re.sub(r"(00\d),", r'="\1",', CLEAN),
+    "ids after an apostrophe": CLEAN.replace("\n00", "\n'00"),
+    "accented headers and values": table(
+        "Patient;Prénom;Time (days);Event", ["Zoë", "Åsa", "José"], DAYS, [1, 0, 1], separator=";"
+    ),
     "empty rows": CLEAN.replace("\n", "\n,,\n\n"),
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "two exports in one file": CLEAN + CLEAN,
@@ -113,6 +121,7 @@ AMBIGUOUS = {
     "survival as 1": (events("survival", 0, 1), "--event 'survival=VALUE'", {"event": "survival=0"}),
     "R's 1 and 2": (events("event", 2, 1), "--event 'event=VALUE'", {"event": "event=2"}),
     "other words": (events("État", "décédé", "vivant"), "--event COLUMN=VALUE.*'État'", {"event": "état=DÉCÉDÉ"}),
+    "plus and minus": (events("death", "+", "-"), "--event 'death=VALUE'", {"event": "death=+"}),
     "no unit": (CLEAN.replace("time_days", "time"), "122 to 1300.*--time-unit", {"time_unit": "days"}),
     "OS.time outside TCGA": (table("patient,OS.time,OS", DAYS, [1, 0, 1]), "--time-unit", {"time_unit": "days"}),
     "unknown time": (CLEAN.replace("time_days", "Tage"), "--time COLUMN", {"time": "Tage", "time_unit": "days"}),
@@ -259,3 +268,27 @@ def test_notes_say_how_the_table_was_read(cohort_of):
         "Event: 'status' is 'Dead'; censored: 'alive'.",
         "Time: 'time_days', in days.",
     ]
+
+
+def test_a_named_patient_column_marks_the_header(cohort_of):
+    content = table("Fall,time_days,event,group", DAYS, [1, 0, 1], ["case", "control", "case"])
+    assert_clean(cohort_of(SLIDES, content, patient="Fall"))
+
+
+def test_the_sheet_that_was_read_is_named(cohort_of, saved):
+    cohort = cohort_of(SLIDES, saved([["Read me"]], CLEAR["workbook"], [["patient", "age"], [1, 60]]))
+    assert "sheet 'Sheet1': 3 rows" in cohort.notes[0]
+
+
+@pytest.mark.parametrize("ages_first", [True, False])
+def test_files_are_joined_though_one_has_lost_its_zeros(cohort_of, ages_first):
+    tables = ["patient,age\n1,61\n2,55\n3,70\n", CLEAN]
+    cohort = cohort_of(SLIDES, *(tables if ages_first else tables[::-1]), covariates="age")
+    assert_clean(cohort)
+    assert cohort.covariates["age"].tolist() == [61, 55, 70]
+
+
+@pytest.mark.parametrize("flags", [{"time": "OS_days"}, {"event": "OS"}])
+def test_a_time_and_its_event_come_from_one_file(cohort_of, flags):
+    later = table("patient,survival_months,OS_status", [70, 80, 90], ["dead"] * 3)
+    assert_clean(cohort_of(SLIDES, later, table("patient,OS_days,OS", DAYS, [1, 0, 1]), **flags))

@@ -69,13 +69,28 @@ def test_a_workbook_is_measured_unpacked(saved, monkeypatch):
         read_table(path)
 
 
-def test_a_stray_cell_in_the_far_corner_is_refused_before_the_sheet_is_loaded(saved):
+@pytest.mark.parametrize("corner", ["XFD1048576", "AZ400000"])
+def test_a_stray_cell_far_away_is_refused_under_the_memory_cap(saved, monkeypatch, corner):
     path = saved([["patient", "x"], ["a", "b"]])
     workbook = openpyxl.load_workbook(path)
-    workbook.worksheets[0]["XFD1048576"] = "stray"
+    workbook.worksheets[0][corner] = "stray"
     workbook.save(path)
-    with pytest.raises(InputError, match="past the limit"):
+    monkeypatch.setattr(table, "MAX_WORKBOOK_MEMORY_BYTES", 150_000_000)
+    with pytest.raises(InputError, match=r"limit.*stray cells"):
         read_table(path)
+
+
+def test_one_long_text_in_many_cells_is_refused_under_the_memory_cap(saved, monkeypatch, tmp_path):
+    with zipfile.ZipFile(saved([[1]])) as small:
+        parts = {name: small.read(name).decode() for name in small.namelist()}
+    parts["xl/sharedStrings.xml"] = f"<sst><si><t>{'x' * 32_000}</t></si></sst>"
+    rows = '<row><c t="s"><v>0</v></c></row>' * 20_000
+    with zipfile.ZipFile(tmp_path / "a.xlsx", "w") as big:
+        for name, text in parts.items():
+            big.writestr(name, text.replace("</sheetData>", rows + "</sheetData>"))
+    monkeypatch.setattr(table, "MAX_WORKBOOK_MEMORY_BYTES", 150_000_000)
+    with pytest.raises(InputError, match="past the limit"):
+        read_table(tmp_path / "a.xlsx")
 
 
 def test_text_stays_text_and_numbers_stay_numbers(tmp_path):

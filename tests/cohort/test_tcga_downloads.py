@@ -10,6 +10,7 @@ from hepascope.errors import InputError
 from hepascope.settings import CohortSettings
 
 CDR = "cdr/TCGA-CDR-SupplementalTableS1.xlsx"
+CBIOPORTAL = "cbioportal/data_clinical_patient.txt"
 GPFM = "gpfm/TCGA_LIHC_Splits.csv"
 XENA = "xena/TCGA-LIHC.survival.tsv"
 
@@ -62,7 +63,7 @@ def test_cdr_mixed_cancers_are_pointed_out(study):
     ("tables", "patients", "deaths"),
     [
         (["gdc/clinical.tsv"], 377, 132),
-        (["cbioportal/data_clinical_patient.txt"], 377, 132),
+        ([CBIOPORTAL], 377, 132),
         ([XENA], 371, 133),
     ],
 )
@@ -74,6 +75,38 @@ def test_other_downloads(study, reference, tables, patients, deaths):
     assert cohort.patients["event"].sum() + (reference.loc[timeless, "OS"] == "1").sum() == deaths
     days = pd.to_numeric(reference.loc[cohort.patients.index, "OS.time"])
     assert ((cohort.patients["time_months"] * 30.4375 - days).abs() < 1).mean() > 0.98
+
+
+def test_a_biotab_file_and_its_follow_up(study, reference, tmp_path):
+    """The CDR's patients under a biotab's three header lines. Its `patient_id` is only a part of the barcode."""
+
+    def save(name, rows):
+        above = pd.DataFrame([rows.columns, ["CDE_ID:"] * rows.shape[1]], columns=rows.columns)
+        pd.concat([above, rows]).replace("", "[Not Available]").to_csv(tmp_path / name, sep="\t", index=False)
+        return tmp_path / name
+
+    final = reference[["vital_status", "last_contact_days_to", "death_days_to"]].reset_index()
+    enrolment = final.assign(vital_status="Alive", last_contact_days_to="0", death_days_to="[Not Applicable]")
+    enrolment["patient_id"] = final["bcr_patient_barcode"].str[-4:]
+    patients = study(save("patient.txt", enrolment), save("follow_up.txt", final)).patients
+    pd.testing.assert_frame_equal(patients, study(CDR).patients)
+
+
+@pytest.mark.parametrize("endpoint", ["OS", "recurrence"])
+def test_cbioportals_web_table(study, real_data, tmp_path, endpoint):
+    """The study file under its display names, with the columns that the site puts in front."""
+    lines = (real_data / "clinical" / CBIOPORTAL).read_text().replace("[Not Available]", "NA").splitlines()
+    header = "Study ID\tSample ID\t" + lines[0][1:].replace("Patient Identifier", "Patient ID")
+    rows = [f"lihc_tcga\t{line.split()[1]}-01\t{line}" for line in lines[5:]]
+    (tmp_path / "web.tsv").write_text("\n".join([header, *rows]))
+    web, published = (study(file, endpoint=endpoint).patients for file in (tmp_path / "web.tsv", CBIOPORTAL))
+    pd.testing.assert_frame_equal(web, published)
+
+
+def test_gdc_covariates_are_those_of_the_liver_tumour(study):
+    stages = study("gdc/clinical.tsv", covariates="stage=diagnoses.ajcc_pathologic_stage").covariates
+    expected = study(CDR, covariates="stage=ajcc_pathologic_tumor_stage").covariates
+    pd.testing.assert_frame_equal(stages, expected)
 
 
 def test_xena_files_are_joined(study):

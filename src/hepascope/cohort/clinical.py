@@ -8,7 +8,7 @@ import pandas as pd
 
 from hepascope.cohort import columns
 from hepascope.cohort.columns import known_column, known_columns, listed, name_key, named_column
-from hepascope.cohort.ids import one_spelling, parse_barcode, patient_of, slide_name
+from hepascope.cohort.ids import find_ids, one_spelling, parse_barcode, patient_of, slide_name
 from hepascope.cohort.table import read_table
 from hepascope.cohort.values import present, present_ids, value_key
 from hepascope.errors import InputError
@@ -31,11 +31,13 @@ class Clinical:
 
 
 def read_clinical(settings: CohortSettings) -> Clinical:
-    tables, patients, slides, notes = [], [], [], []
+    tables, slides, notes = [], [], []
+    patients: list[pd.Series] = []
     spellings: dict[str, str] = {}
     vouched = False
     for path in settings.clinical:
-        table = read_table(path, settings.table_encoding)
+        table = read_table(path, settings.table_encoding, settings.patient)
+        source = f"{path.name}, sheet {table.attrs['sheet']!r}" if table.attrs["sheet"] else path.name
         slide, patient = known_column(table, columns.SLIDE), _patient_column(table, settings)
         if not (identity := patient or slide):
             raise InputError(
@@ -45,17 +47,23 @@ def read_clinical(settings: CohortSettings) -> Clinical:
         table = _identified_rows(table, identity, slide, path)
         ids = table[patient].map(_patient_of_slide if patient == slide else patient_of) if patient else None
         tables.append(table.rename(columns=lambda name: spellings.setdefault(name_key(name), name)))
-        patients.append(pd.Series(ids, index=table.index, dtype=object))
+        patients.append(_spelt_as_in(patients, pd.Series(ids, index=table.index, dtype=object)))
         slides.append(table[slide] if slide else pd.Series("", index=table.index))
         vouched |= bool(patient and (settings.patient or name_key(patient) in columns.PATIENT))
         roles = [f"{role} from {name!r}" for role, name in (("patients", patient), ("slides", slide)) if name]
-        notes.append(f"{path.name}: {len(table):,} rows; {' and '.join(roles)}.")
+        notes.append(f"{source}: {len(table):,} rows; {' and '.join(roles)}.")
     rows = pd.concat(tables, ignore_index=True)
     if settings.patient:
         named_column(rows, settings.patient, "--patient")
     ids = pd.concat(patients, ignore_index=True)
     names = present(pd.concat(slides, ignore_index=True)).map(_slide_names).explode().dropna()
     return Clinical(rows, ids.map(one_spelling(ids.dropna())).astype(object), names, vouched, notes)
+
+
+def _spelt_as_in(earlier: list[pd.Series], ids: pd.Series) -> pd.Series:
+    """One file may have been through a spreadsheet, which turned 007 into 7."""
+    known = find_ids(ids.dropna(), {text for each in earlier for text in each.dropna()}, prefixes=False)
+    return ids.map(lambda text: known.get(text, text))
 
 
 def _patient_column(table: pd.DataFrame, settings: CohortSettings) -> str | None:
@@ -130,6 +138,12 @@ def failed_conditions(rows: pd.DataFrame, patients: pd.Series, where: tuple[str,
         passes = meets | (cells.isna() & patients.isin(patients[meets]))
         failed[~passes & (failed == "")] = condition
     return failed
+
+
+def of_primary_disease(rows: pd.DataFrame) -> pd.DataFrame:
+    """The GDC also gives a row to each earlier cancer and later recurrence, with a stage and an age of its own."""
+    column = known_column(rows, columns.IS_PRIMARY_DISEASE)
+    return rows[(rows[column].str.lower() != "false").to_numpy()] if column else rows
 
 
 def per_patient(values: pd.Series, what: str, cells: pd.Series | None = None) -> pd.Series:

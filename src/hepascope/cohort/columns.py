@@ -22,8 +22,9 @@ def _names(names: str, gdc: str = "") -> tuple[str, ...]:
     return tuple(name_key(name) for name in [*names.split(), *spellings])
 
 
+# Beside `bcr_patient_barcode`, TCGA's `patient_id` holds only the barcode's last field.
 PATIENT = _names(
-    "patient patient_id bcr_patient_barcode cases.submitter_id case_submitter_id submitter_id case_id subject_id "
+    "patient bcr_patient_barcode patient_id cases.submitter_id case_submitter_id submitter_id case_id subject_id "
     "participant_id patient_no patient_number patient_code pid subject case mrn "
     "患者编号 患者id 病人编号 病人id 病例编号 住院号 病案号 患者"
 )
@@ -32,9 +33,11 @@ ANY_ID = _names("id sample sample_id 病理号 编号")
 SLIDE = _names(
     "slide slide_id slide_name slide_file slide_path slides wsi wsi_name filename 切片 切片编号 切片号 文件名"
 )
+ID_NAMES = frozenset(PATIENT + ANY_ID + SLIDE)
 SITE = _names("site hospital centre center institution 医院 中心")
 LABEL = _names("label subtype 亚型 分型 病理类型")
 CANCER_TYPE = _names("type cancer_type tumor_type tumour_type study_id", gdc="project.project_id")
+IS_PRIMARY_DISEASE = _names("", gdc="diagnoses.diagnosis_is_primary_disease")
 
 DAYS_TO_DEATH = _names("death_days_to", gdc="demographic.days_to_death")
 DAYS_TO_FOLLOW_UP = _names("last_contact_days_to", gdc="diagnoses.days_to_last_follow_up follow_ups.days_to_follow_up")

@@ -20,6 +20,7 @@ _ENDPOINTS = {
 # Names under which tables keep one kind of endpoint, the nearest first.
 ALIKE = {"RFS": ("RFS", "DFS", "DFI"), "DFS": ("DFS", "DFI", "RFS"), "PFS": ("PFS", "PFI")}
 _UNITS = {"days": "days?|天数?|日", "months": "months?|mos?|个?月数?", "years": "years?|yrs?|年"}
+_DATE_PARTS = ("day", "month", "year", "years", "d", "m", "y", "年", "月", "日")  # or an age, but seldom a time
 _DEATH = "(is)?(dead|death|died|deceased)|(是否)?死亡"
 _VITAL_STATUS = "(demographic)?vitalstatus(demographic)?|patientsvitalstatus|fustat"
 
@@ -43,18 +44,7 @@ def time_unit(name: str) -> str | None:
 def time_endpoint(name: str) -> str | None:
     """The endpoint of a column whose name marks it as a survival time; None for any other column."""
     key = name_key(name)
-    if key in (
-        "day",
-        "month",
-        "year",
-        "years",
-        "d",
-        "m",
-        "y",
-        "年",
-        "月",
-        "日",
-    ):  # more often part of a date, or an age
+    if key in _DATE_PARTS:
         return None
     key = key.replace("timetodeath", "ostime")
     unit = f"(in)?({'|'.join(_UNITS.values())})"

@@ -5,7 +5,9 @@ import re
 from hepascope.cohort import columns
 from hepascope.cohort.columns import listed, name_key
 from hepascope.cohort.ids import find_ids, id_key, parse_barcode, slide_name
-from hepascope.cohort.table import Rows, names_an_id, read_rows
+from hepascope.cohort.table import read_rows
+from hepascope.cohort.workbook import Rows
+from hepascope.errors import InputError
 from hepascope.settings import CohortSettings
 
 
@@ -29,6 +31,12 @@ def read_exclusions(
             named[entry] = [match]
         elif parse_barcode(stem):  # a sample's barcode, or a slide's without its UUID
             named[entry] = [name for name in patients if name.upper().startswith(stem.upper())]
+    crowded = [line for line in lines if sum(bool(named.get(entry)) for entry in line) > 1]
+    if crowded and len(lines) > 1:  # a second cell may be a row number, a code or the patient that this one repeats
+        raise InputError(
+            f"In {settings.exclude}, one line names {listed(crowded[0])}. Give one id on each line, or write "
+            "'patient' or 'slide' above the column to use."
+        )
     keys = {id_key(match) for matches in named.values() for match in matches}
     unknown = [line[0] for line in lines if not any(named.get(entry) for entry in line)]
     warnings = [f"--exclude lists {listed(unknown)}, which match no patient or slide."] if unknown else []
@@ -38,8 +46,14 @@ def read_exclusions(
 def _entries(rows: Rows) -> Rows:
     """Each line's ids: without comments and, under a header, only the slide or else the patient."""
     rows = [[re.sub(r"\s+#\s.*", "", cell) for cell in row] for row in rows if not re.match(r"#(?!\d)", row[0])]
-    if rows and names_an_id(rows[0]):
+    if header := next(filter(_is_header, rows), None):
         kinds = (columns.SLIDE, columns.PATIENT, columns.ANY_ID)
-        places = [i for kind in kinds for i, cell in enumerate(rows[0]) if name_key(cell) in kind]
-        rows = [[row[i] for i in places if i < len(row) and row[i]][:1] for row in rows[1:]]
+        places = [i for kind in kinds for i, cell in enumerate(header) if name_key(cell) in kind]
+        above, below = rows[: rows.index(header)], [row for row in rows[rows.index(header) :] if not _is_header(row)]
+        rows = [row[:1] for row in above if re.fullmatch(r"\S*\d\S*", row[0])]  # ids, as opposed to a title
+        rows += [[row[i] for i in places if i < len(row) and row[i]][:1] for row in below]
     return [line for row in rows if (line := list(filter(None, row)))]
+
+
+def _is_header(row: list[str]) -> bool:
+    return not re.search(r"\d", row[0]) and any(name_key(cell) in columns.ID_NAMES for cell in row)

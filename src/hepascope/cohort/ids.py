@@ -22,6 +22,10 @@ _MOST_SLIDES_ALIKE = 12
 _WORD = re.compile(r"[^\W_]+")
 
 
+class UnmatchedError(InputError):
+    """File names do not say whose the slides are. A table of slides with their patients would."""
+
+
 @dataclass(frozen=True)
 class Barcode:
     patient: str
@@ -45,8 +49,8 @@ def patient_of(text: str) -> str:
 
 
 def id_key(text: str) -> str:
-    """Equal for ids that differ only in letter case, character width or spaces around them."""
-    return unicodedata.normalize("NFKC", text).casefold().strip()
+    """Equal for ids that differ only in letter case, character width, spaces around them or Excel's apostrophe."""
+    return unicodedata.normalize("NFKC", text).casefold().strip().removeprefix("'")
 
 
 def slide_name(text: str) -> str:
@@ -73,7 +77,7 @@ def find_ids(names: Iterable[str], ids: Iterable[str], *, prefixes: bool) -> dic
         # With patients 12 and 12.3 in the table, the file 12.5 may belong to 12 or to someone who is not listed.
         rivals = [key for key in keys if key != hits[0] and (key in by_key or _shape(key) in shapes)]
         if hits[0] != keys[0] and rivals:
-            raise InputError(
+            raise UnmatchedError(
                 f"{name!r} could belong to {listed([by_key.get(key, key) for key in [hits[0], *rivals]])}. Say which "
                 "part of a file name is the patient with --patient-pattern, or add a 'slide' column to the table."
             )

@@ -28,7 +28,7 @@ def read_splits(
     `slides` (`slide`, `patient`) is needed only for a file of slide ids that do not begin with the patient's id.
     """
     path = Path(path)
-    entries = _folder_entries(path, encoding) if path.is_dir() else _entries(read_table(path, encoding), path)
+    entries = _folder_entries(path, encoding) if path.is_dir() else _entries(path, encoding)
     owners = _owners(set(entries["id"]), patients.index, slides)
     in_file = listed(entries["id"], 3)
     entries = entries.assign(patient=entries["id"].map(owners)).dropna(subset="patient")
@@ -42,8 +42,9 @@ def read_splits(
     return pd.concat(parts, ignore_index=True)[_COLUMNS]
 
 
-def _entries(table: pd.DataFrame, path: Path) -> pd.DataFrame:
+def _entries(path: Path, encoding: str) -> pd.DataFrame:
     """Any layout as rows of `id`, `protocol`, `repeat`, `fold`, and whether the id is `tested` in that fold."""
+    table = read_table(path, encoding, expected="train")
     by_role = {_ROLES[name_key(column)]: column for column in table.columns if name_key(column) in _ROLES}
     identity = known_column(table, columns.PATIENT + columns.SLIDE + columns.ANY_ID)
     fold = known_column(table, ("fold", "testfold", "split", "set"))
@@ -110,7 +111,7 @@ def _folder_entries(folder: Path, encoding: str) -> pd.DataFrame:
     files = [file for file in folder.iterdir() if re.fullmatch(r"splits?_\d+\.csv", file.name.lower())]
     if not files:
         raise InputError(f"{folder} holds no files called splits_0.csv, splits_1.csv... Give --splits a file.")
-    return pd.concat(_entries(read_table(file, encoding), file).assign(fold=file.stem) for file in files)
+    return pd.concat(_entries(file, encoding).assign(fold=file.stem) for file in files)
 
 
 def _owners(ids: set[str], patients: pd.Index, slides: pd.DataFrame | None) -> dict[str, str]:

@@ -10,7 +10,16 @@ from hepascope.cohort.clinical import Clinical, failed_conditions, read_clinical
 from hepascope.cohort.columns import listed
 from hepascope.cohort.covariates import read_covariates, with_levels
 from hepascope.cohort.exclusions import read_exclusions
-from hepascope.cohort.ids import find_ids, id_key, lookalikes, one_spelling, parse_barcode, patient_of, slide_name
+from hepascope.cohort.ids import (
+    UnmatchedError,
+    find_ids,
+    id_key,
+    lookalikes,
+    one_spelling,
+    parse_barcode,
+    patient_of,
+    slide_name,
+)
 from hepascope.cohort.outcomes import read_outcomes, read_sites
 from hepascope.errors import InputError
 from hepascope.settings import CohortSettings
@@ -40,6 +49,14 @@ class Cohort:
     """By patient, also for those who have no outcome."""
     unlabelled: frozenset[str] = frozenset()
     """The slides that are left out only because their patient's outcome is not known."""
+
+    @property
+    def unmatched(self) -> list[str]:
+        """The slides that have no row in the clinical table, and whose name was not seen to hold a patient's id."""
+        slides = self.slides
+        return list(
+            slides["slide"][slides["reason"].isin([NO_ROW, NO_PATTERN]) & (slides["slide"] == slides["patient"])]
+        )
 
     def without(self, reasons: Mapping[str, str]) -> "Cohort":
         """The cohort less these slides, and less the patients who are left with none."""
@@ -236,11 +253,11 @@ def _match(
             reasons[name] = NOT_LISTED
         patients[name] = patient or stated.get(name, name)
     if len(reasons) == len(names):
-        raise InputError(
+        raise UnmatchedError(
             f"No slide matches a patient of the clinical table. Slides are called {listed(names, 3)}"
             + (f" (patients {listed(stated.values(), 3)})" if stated else "")
             + f"; the table has {listed(ids, 3)}. Name the column of ids with --patient COLUMN, say which part of a "
-            f"file name is the id with {_PATTERN_HINT}, or add a 'slide' column of file names to the table."
+            f"file name is the id with {_PATTERN_HINT}, or fill in the table of slides that `hepascope check` writes."
         )
     return patients, reasons
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 import pandas as pd
 
 from hepascope.cohort import columns
-from hepascope.cohort.clinical import per_patient
+from hepascope.cohort.clinical import of_primary_disease, per_patient
 from hepascope.cohort.columns import known_column, known_columns, listed, name_key, named_column
 from hepascope.cohort.hospitals import hospital
 from hepascope.cohort.ids import parse_barcode
@@ -35,7 +35,7 @@ def _read_labels(rows: pd.DataFrame, wanted: pd.Index, settings: CohortSettings)
         raise NoOutcomeError(
             f"No column is known to hold the subtype. Give --label COLUMN. The columns are {listed(rows.columns, 30)}."
         )
-    labels = parse_categories(rows[column])
+    labels = parse_categories(of_primary_disease(rows)[column])
     labels = per_patient(labels[labels.index.isin(wanted)], "label")
     reasons = dict.fromkeys(wanted.difference(labels.index), f"no outcome: {column!r} is empty")
     notes = [f"Label: {column!r}, with the classes {listed(sorted(labels), 12)}."]

@@ -1,15 +1,19 @@
 """A table of slide paths, given in place of a folder."""
 
+import itertools
 import os
+import unicodedata
 from pathlib import Path
 
 import pandas as pd
 
 from hepascope.cohort import columns
 from hepascope.cohort.columns import known_column, listed
-from hepascope.cohort.table import read_table
+from hepascope.cohort.table import csv_bytes, read_table, write_table
 from hepascope.cohort.values import parse_categories, parse_numbers, present, present_ids
 from hepascope.errors import InputError
+
+TO_EDIT = "slides-to-match"
 
 
 def read_slide_table(path: Path | str, encoding: str = "utf-8-sig") -> pd.DataFrame:
@@ -53,6 +57,16 @@ def read_slide_table(path: Path | str, encoding: str = "utf-8-sig") -> pd.DataFr
     return slides
 
 
+def write_slide_table(slides: pd.DataFrame, folder: Path, encoding: str) -> Path:
+    """Write a table for the user to edit, under a name that no file with other content has."""
+    paths = (folder / f"{TO_EDIT}{f'-{number}' if number > 1 else ''}.csv" for number in itertools.count(1))
+    path = next(path for path in paths if not path.exists() or path.read_bytes() == csv_bytes(slides, encoding))
+    write_table(slides, path, encoding)
+    return path
+
+
 def _absolute(text: str, folder: Path) -> Path:
     """Links are not followed, since a link's own name is the slide's id. Windows' backslashes are understood."""
-    return folder / os.path.expanduser(text.replace("\\", "/"))  # noqa: PTH111 - Path.expanduser raises on "~1.svs"
+    path = folder / os.path.expanduser(text.replace("\\", "/"))  # noqa: PTH111 - Path.expanduser raises on "~1.svs"
+    as_on_a_mac = Path(unicodedata.normalize("NFD", str(path)))  # its accents are characters of their own
+    return next(filter(os.path.exists, (path, as_on_a_mac)), path)

@@ -129,18 +129,20 @@ class _Reader:
         # With OS_months, "OS" goes before an "event" that could be any event; with time_months it is the other way.
         timed = {time_endpoint(column) for column in ([time] if time else self.rows.columns)}
         preferred = UNSTATED if UNSTATED in timed else OVERALL
+        times = [time] if time else [column for column in self.rows.columns if time_endpoint(column) in endpoints]
         ranks = {}
         for column in self.rows.columns:
             named = event_endpoint(column)
             if named and named[0] in endpoints and column != time and 0 < present(self.rows[column]).nunique() <= 12:
                 stated, rank, fixed = named
-                ranks[column] = (stated == UNSTATED and not fixed, stated != preferred, rank)
+                apart = not self._in_one_file(column, times)
+                ranks[column] = (stated == UNSTATED and not fixed, apart, stated != preferred, rank)
         best = [column for column, rank in ranks.items() if rank == min(ranks.values())]
         if len(best) == 1:
             return best[0]
         problem = f"{listed(best)} could each be" if best else "No column is known to be"
         wanted = f" that goes with {time!r}" if time else f" of {asked}" if self.settings.endpoint else ""
-        raise (InputError if best or wanted or any(timed) or UNSTATED in timed else NoOutcomeError)(
+        raise (InputError if best or wanted or timed - {None} else NoOutcomeError)(
             f"{problem} the event{wanted}. Give --event COLUMN=VALUE, with the "
             f"value that means the event happened. The columns are {listed(self.rows.columns, 30)}."
         )
@@ -155,6 +157,8 @@ class _Reader:
             for column, named in endpoints.items()
             if named in order.get(endpoint, [endpoint]) and column not in dates and len(present(self.rows[column]))
         ]
+        if self.settings.event:
+            found = [column for column in found if self._in_one_file(event, [column])] or found
         # "time_months" is this product's own name, and "OS_months" says more than "follow_up_months".
         own = [column for column in found if name_key(column) in ("timedays", "timemonths")]
         stated = [column for column in found if endpoints[column] == endpoint != UNSTATED]
@@ -162,6 +166,10 @@ class _Reader:
         if len({re.sub("days|months|years", "", name_key(column)) for column in found}) > 1:
             raise InputError(f"{listed(found)} could each be the follow-up time. Choose one with --time COLUMN.")
         return min(found, key=lambda column: MONTHS_PER[time_unit(column) or "years"], default=None)
+
+    def _in_one_file(self, column: str, others: list[str]) -> bool:
+        """Two files may each have an outcome, from different dates: one's time must not get the other's event."""
+        return bool(self.rows.loc[self.rows[column].notna().to_numpy(), others].notna().any(axis=None))
 
     def _events(self, column: str, values: list[str]) -> pd.Series:
         """0 or 1 for each row that says."""

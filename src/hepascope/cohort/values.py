@@ -16,6 +16,8 @@ _MISSING = re.compile(
     r"[-–—./?]*|n[./]?a\.?|<na>|nan|nat|null|missing|unknown|not (reported|available|applicable)|未知|不详|缺失"
     r"|\[(not .*|unknown|discrepancy|completed|pending)\]|#(n/a|div/0!|value!|ref!|name\?|num!|null!)"
 )
+_PLUS_SIGNS = re.compile(r"\d?[+＋]+")
+_MINUS_SIGN = re.compile(r"[-–—－]")
 _SUMMARY_ROWS = frozenset({"total", "totals", "sum", "mean", "average", "median", "合计", "总计"})
 _NUMBER_FORMS = {
     "point": (re.compile(r"[+-]?([1-9]\d{0,2}(,\d{3})+|\d*)(\.\d*)?(e[+-]?\d+)?"), str.maketrans("", "", ",")),
@@ -37,14 +39,14 @@ def value_key(text: str) -> str:
     return whole[1] if whole else folded
 
 
-def is_missing(text: str) -> bool:
-    return _MISSING.fullmatch(value_key(text)) is not None
-
-
 def present(cells: pd.Series) -> pd.Series:
-    """The cells that hold a value."""
+    """The cells that hold a value. A dash is none, except beside plus signs, where it is a negative test."""
     cells = cells.dropna()
-    return cells[~cells.isin([text for text in cells.unique() if is_missing(text)])]
+    texts = cells.unique()
+    missing = [text for text in texts if _MISSING.fullmatch(value_key(text))]
+    if any(_PLUS_SIGNS.fullmatch(text) for text in texts):
+        missing = [text for text in missing if not _MINUS_SIGN.fullmatch(text)]
+    return cells[~cells.isin(missing)]
 
 
 def present_ids(cells: pd.Series) -> pd.Series:

@@ -1,10 +1,16 @@
-"""`hepascope check`: what a run would use or skip, and why, and what it would cost. It writes nothing."""
+"""`hepascope check`: what a run would use or skip, and why, and what it would cost.
+
+It writes nothing, except a table of slides to fill in where file names do not match the clinical table.
+"""
 
 import json
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
+from hepascope.cohort.ids import UnmatchedError
+from hepascope.cohort.slide_table import write_slide_table
 from hepascope.errors import InputError
 from hepascope.models.catalogue import Need
 from hepascope.report.wording import duration, follow_up_months
@@ -19,24 +25,32 @@ from hepascope.steps.planning import check_plan, choose_models, with_models
 from hepascope.steps.readers import Readers
 from hepascope.steps.results import CheckResult
 from hepascope.steps.setup import Location, pinned_encoder, settle, settle_encoder
-from hepascope.steps.sources import Entry, usable
+from hepascope.steps.sources import Entry, as_slide_table, find_sources, usable
 from hepascope.steps.tile_extractor import TileExtractor
 
 
 def check(slides: Location | None = None, *, config: Location | None = None, **flags: Any) -> CheckResult:
     """Look at every slide and, with `clinical` and `task`, at the cohort, as `run` would with the same arguments."""
     settings = with_models(settle(slides, None, config, flags))
-    enrolled, work = enrol(settings), list[Workload]()
+    try:
+        enrolled, work = enrol(settings), list[Workload]()
+    except UnmatchedError as error:
+        raise InputError(f"{error}\n{_offer_slide_table(find_sources(settings).entries, settings)}") from None
     if enrolled.sources.kind == "features":
         enrolled = enrolled.updated(load_bags(enrolled.entries)[0])
     elif usable(enrolled.entries):
         needs = step_needs(settings.steps)
+        if "nuclei" in settings.steps:
+            needs.add("graphs")
         if settings.task:
             settings, chosen = choose_models(enrolled, settings)
             needs = {"bag", *chosen.needs(settings)}
         readers = taught_readers(needs, enrolled.sources.donors, settings)
         enrolled, work = _work_to_do(enrolled, needs, readers, settings)
     announce(enrolled, settings)
+    if (unmatched := enrolled.cohort.unmatched) and enrolled.cohort.without_slides:
+        patients = enrolled.cohort.slides.set_index("slide")["patient"].drop(unmatched)
+        say(_offer_slide_table([each.with_(patient=patients.get(each.slide)) for each in enrolled.entries], settings))
     if settings.task:
         enrolled.require_a_slide()
         check_plan(enrolled, settings)
@@ -51,6 +65,15 @@ def check(slides: Location | None = None, *, config: Location | None = None, **f
             summary["warnings"].append(str(error))
             say(f"Warning: {error}")
     return CheckResult(table, summary)
+
+
+def _offer_slide_table(entries: Sequence[Entry], settings: Settings) -> str:
+    # In the run's encoding, which applies to this table too. The default's byte-order mark tells Excel which it is.
+    try:
+        path = write_slide_table(as_slide_table(entries), Path.cwd(), settings.table_encoding)
+    except OSError as error:
+        return f"A table of slides to fill in cannot be written here ({error.strerror}). Check from another folder."
+    return f"To match slides by hand, fill in the 'patient' column of {path} and give that file as SLIDES."
 
 
 def _work_to_do(

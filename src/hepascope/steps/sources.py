@@ -1,6 +1,7 @@
 """From SLIDES, in any of its forms, to one entry per slide."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any, Literal, Self
 
 import pandas as pd
 
+from hepascope.cohort.columns import listed
 from hepascope.cohort.slide_table import read_slide_table
 from hepascope.cohort.table import TABLE_SUFFIXES
 from hepascope.errors import InputError, SlideError, UnsuitableSlideError
@@ -71,7 +73,7 @@ def find_sources(settings: Settings) -> Sources:
     if path.is_file() and path.suffix.lower() in TABLE_SUFFIXES:
         entries = _table_entries(path, settings.table_encoding)
     else:
-        entries = [Entry(slide=_id(file), path=file) for file in _files(path)]
+        entries = [Entry(slide=_id(file), path=file) for file in _with_legible_names(_files(path))]
         if path.is_file():  # for one slide, the flag can only be meant for that slide
             entries = [entry.with_(given_mpp=settings.slide_mpp) for entry in entries]
     if not entries:
@@ -100,6 +102,21 @@ def store_sources(study: Study, sources: Sources) -> None:
         donors += [donor, Path(os.path.relpath(donor, study.root))] if donor.drive == study.root.drive else [donor]
     listing = SourceList(kind=sources.kind, entries=tuple(entries.values()), donors=tuple(dict.fromkeys(donors)))
     write_text(study.root / SOURCES, listing.model_dump_json())
+
+
+def as_slide_table(entries: Sequence[Entry]) -> pd.DataFrame:
+    """The table that `find_sources` reads as these entries, with a `patient` column even if it is empty."""
+    rows = [
+        {
+            "slide": str(entry.path),
+            "patient": entry.patient or "",
+            "name": None if entry.slide == _id(entry.path) else entry.slide,
+            "site": entry.site,
+            "mpp": entry.given_mpp,
+        }
+        for entry in entries
+    ]
+    return pd.DataFrame(rows).dropna(axis="columns", how="all")
 
 
 def known_pixel_sizes(*studies: Study) -> dict[str, float]:
@@ -143,6 +160,16 @@ def _files(path: Path) -> list[Path]:
         return slides
     found = (file for folder in folders_below(path) for file in files_in(folder) if _is_features(file))
     return _best_kind_per_slide([file for file in found if not holds_only_coordinates(file)]) or slides
+
+
+def _with_legible_names(files: list[Path]) -> list[Path]:
+    """A ZIP file from Chinese or Western Windows, unpacked on Linux, leaves names that are no text there."""
+    if illegible := [str(file) for file in files if re.search("[\ud800-\udfff]", str(file))]:
+        raise InputError(
+            f"These paths are not in this system's encoding: {listed(illegible, 3)}. Rename them, for example "
+            "with `convmv -r -f gbk -t utf8 --notest FOLDER`."
+        )
+    return files
 
 
 def _best_kind_per_slide(files: list[Path]) -> list[Path]:
