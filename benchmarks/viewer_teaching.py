@@ -12,6 +12,7 @@ import shutil
 import tempfile
 import time
 from pathlib import Path
+from uuid import uuid4
 
 import numpy as np
 import shapely
@@ -20,6 +21,7 @@ from skimage import measure, morphology
 from sklearn.metrics import roc_auc_score
 from viewer_speed import laptop_page, running, wait_for_tiles
 
+from hepascope.slides.survey import survey_slide
 from hepascope.steps.stored import StoredSlide, StoredStudy
 
 SLIDE = "steatosis-40x"
@@ -74,19 +76,33 @@ def vacuole_shares(results: StoredSlide) -> np.ndarray:
     return np.array(shares)
 
 
-def score(results: StoredSlide) -> None:
+def answer_doubts(page: Page, address: str, results: StoredSlide, shares: np.ndarray) -> list[shapely.Geometry]:
+    """Name the least certain tiles as the reference would, and teach again. Returns those tiles."""
+    (xy_um, _), slide = results.tiles, results.entry.slide
+    boxes = [each["box"] for each in page.request.get(f"{address}outlines?slide={slide}").json()["doubts"]]
+    for box in boxes:
+        share = shares[np.abs(xy_um - box[:2]).sum(axis=1).argmin()]
+        name = "steatosis" if share > (FATTY_FROM + FAT_FREE_BELOW) / 2 else "normal"
+        ring = shapely.get_coordinates(shapely.box(*box)).tolist()
+        assert page.request.put(
+            f"{address}outlines/{uuid4()}", data={"slide": slide, "name": name, "polygons": [[ring]]}
+        ).ok
+    assert page.request.post(f"{address}teach", data={"source": "outlines"}).ok
+    return [shapely.box(*box).centroid for box in boxes]
+
+
+def score(results: StoredSlide, shares: np.ndarray, taught: list[shapely.Geometry]) -> None:
     (xy_um, side_um), found = results.tiles, results.tissue_map
     columns, rows = np.rint((xy_um - found.origin_um) / side_um).astype(int).T
     fat = found.probabilities[rows, columns, found.classes.index("steatosis")]
-    circles = [shapely.Point(x, y).buffer(radius) for _, x, y, radius in CIRCLES_UM if results.entry.slide == SLIDE]
-    unseen = ~shapely.intersects(shapely.union_all(circles), shapely.box(*xy_um.T, *(xy_um + side_um).T))
-    shares = vacuole_shares(results)
+    unseen = ~shapely.intersects(shapely.union_all(taught), shapely.box(*xy_um.T, *(xy_um + side_um).T))
     fatty, free = unseen & (shares >= FATTY_FROM), unseen & (shares < FAT_FREE_BELOW)
-    print(f"{results.entry.slide}: {unseen.sum()} tiles outside the outlines")
-    for name, tiles in (("fatty", fatty), ("in between", unseen & ~fatty & ~free), ("fat-free", free)):
-        print(f"  {name}: {np.sum(fat[tiles] > 0.5)} of {tiles.sum()} called steatosis")
-    if fatty.any():
-        print(f"  AUC, fatty against fat-free: {roc_auc_score(fatty[fatty | free], fat[fatty | free]):.3f}")
+    with results.open() as slide:
+        inner = survey_slide(slide).tissue_in(xy_um, side_um) > 0.95
+    groups = {"fatty": fatty, "fat-free": free, "fat-free and without glass": free & inner}
+    counts = ", ".join(f"{np.sum(fat[tiles] > 0.5)} of {tiles.sum()} {name}" for name, tiles in groups.items())
+    auc = roc_auc_score(fatty[fatty | free], fat[fatty | free])
+    print(f"  {results.entry.slide}: AUC {auc:.3f}; called steatosis: {counts}")
 
 
 def main() -> None:
@@ -95,14 +111,22 @@ def main() -> None:
     parser.add_argument("--screenshot", type=Path)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        study = shutil.copytree(arguments.study, Path(scratch, "study"))
+        stored = StoredStudy.at(shutil.copytree(arguments.study, Path(scratch, "study")))
+        study, shares = stored.study.root, {name: vacuole_shares(stored.slide(name)) for name in stored.entries}
+        taught = {name: [] for name in shares} | {SLIDE: [shapely.Point(x, y).buffer(r) for _, x, y, r in CIRCLES_UM]}
+
+        def score_all(title: str) -> None:
+            print(title)
+            for name in shares:
+                score(StoredStudy.at(study).slide(name), shares[name], taught[name])
+
         with laptop_page() as page, running(study) as address:
-            seconds = draw_and_teach(page, address, StoredStudy.at(study).entries[SLIDE].mpp)
-            print(f"The map was on screen {seconds:.1f} s after the click.")
+            seconds = draw_and_teach(page, address, stored.entries[SLIDE].mpp)
             page.screenshot(path=arguments.screenshot)
-        stored = StoredStudy.at(study)
-        for name in stored.entries:
-            score(stored.slide(name))
+            score_all(f"Five outlines on {SLIDE}; the map was on screen {seconds:.1f} s after the click")
+            for name in shares:
+                taught[name] += answer_doubts(page, address, stored.slide(name), shares[name])
+            score_all("And then each slide's six least certain tiles")
 
 
 if __name__ == "__main__":

@@ -97,6 +97,13 @@ def test_a_model_is_mapped_by_its_part_and_keeps_its_classes_when_the_study_is_t
     pd.testing.assert_frame_equal(before, after)
 
 
+def test_a_real_slide_is_not_called_simulated_because_its_model_is(trained, real_data, tmp_path):
+    hs.predict(trained, real_data / "formats/CMU-1-Small-Region.svs", out=tmp_path / "out")
+    text = words((tmp_path / "out/patients/CMU-1-Small-Region.html").read_text())
+    assert "The model was trained on simulated slides" in text
+    assert "Simulated data" not in text
+
+
 def test_no_page_or_map_outlives_its_prediction(trained, slides, tmp_path):
     hs.predict(trained, slides, out=tmp_path / "out", models="macro-net")
     hs.predict(trained, slides / "second.tiff", out=tmp_path / "out", overwrite=True)

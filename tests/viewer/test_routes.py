@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 import uuid
 from urllib.parse import urlsplit
 
@@ -202,3 +204,9 @@ def test_a_wrong_folder_or_a_taken_port_gets_a_clear_error(viewer, study, tmp_pa
         hs.view(tmp_path)
     with pytest.raises(hs.InputError, match="give another --port"):
         hs.view(study, port=urlsplit(viewer.address).port)
+
+
+def test_the_first_view_waits_for_no_heavy_library():
+    code = "import sys, hepascope.viewer.serve; print(*sys.modules)"
+    imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert not {"torch", "matplotlib", "scipy.stats", "sklearn"} & set(imported)

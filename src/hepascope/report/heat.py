@@ -19,7 +19,10 @@ LONG_SIDE_PX = 900
 FOOTER_PX = 104
 LEAST_LIMIT = 0.01  # in units of risk: a model that ignores the map must look blank, not mottled
 HEAT_WORDS: dict[Kind, tuple[str, str]] = {  # a title, and how to read it
-    "occlusion": ("Occlusion", "How much Macro-Net's risk falls when this part of the tissue map is hidden."),
+    "occlusion": (
+        "Occlusion",
+        "How much Macro-Net's risk falls when this part is hidden, against the rest of the slide.",
+    ),
     "attention": ("Attention", "Where ARGUS looked most, ranked within this slide. It does not say for which class."),
     "risk-influence": ("Influence", "How much the risk falls when this region's tiles are left out."),
     "call-influence": ("Influence", "How much the log-odds of the call fall when this region's tiles are left out."),

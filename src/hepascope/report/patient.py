@@ -48,7 +48,6 @@ class PatientPages:
     card: ModelCard
     scales: Sequence[RiskScale | ClassScale]  # of the fold models that scored them
     heat: tuple[str, Kind] | None  # the model that was mapped, and how
-    simulated: bool
 
     @property
     def months(self) -> np.ndarray:
@@ -63,17 +62,18 @@ class PatientPages:
         slides: pd.DataFrame,
         pictures: Mapping[str, SlidePictures],
         warnings: Sequence[str],
+        simulated: bool,
     ) -> str:
         """`score` and `slides` are the patient's rows of predictions.csv and slides.csv; `survival` is at `months`."""
         card = self.card
         return template("patient.html").render(
             card=card,
             score=score,
-            simulated=self.simulated,
+            simulated=simulated,
             result=self._classes() if survival is None else self._survival(score, survival),
             slides=slides.assign(quality=[_quality(row) for _, row in slides.iterrows()]).to_dict("records"),
             pictures=pictures,
-            picture=lambda rgb: data_uri("image/jpeg", as_jpeg(rgb, self.simulated)),
+            picture=lambda rgb: data_uri("image/jpeg", as_jpeg(rgb, simulated)),
             heat=self.heat and (self.heat[0], *HEAT_WORDS[self.heat[1]]),
             warnings=[*warnings, *_slide_warnings(slides)],
             identity=fingerprint(card.recipe, card.analysis, card.inputs, self.scales)[:12],  # scales follow weights

@@ -5,11 +5,10 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import matplotlib
-from matplotlib import font_manager
-from matplotlib.figure import Figure
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 # Okabe and Ito's colours, which stay apart under every common colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C8C00")
@@ -21,7 +20,9 @@ _FONTS = ("Arial", "Helvetica", "Liberation Sans", "DejaVu Sans", "Noto Sans CJK
 
 @contextmanager
 def house_style() -> Iterator[None]:
-    installed = set(font_manager.fontManager.get_font_names())
+    import matplotlib.font_manager  # slow, and the viewer wants only the colours
+
+    installed = set(matplotlib.font_manager.fontManager.get_font_names())
     style: dict[Any, Any] = {
         "font.family": [*(name for name in _FONTS if name in installed), "sans-serif"],
         "font.size": 8,
@@ -49,7 +50,7 @@ def colour(index: int) -> str:
     return COLOURS[index % len(COLOURS)]
 
 
-def rendered(figure: Figure, simulated: bool) -> dict[str, bytes]:
+def rendered(figure: "Figure", simulated: bool) -> dict[str, bytes]:
     """The figure as SVG and PNG, by suffix."""
     if simulated:
         figure.suptitle("Simulated data", x=0.99, ha="right", fontsize=7, color=COLOURS[1], style="italic")

@@ -30,7 +30,8 @@ def write_patient_pages(
     heat = None
     if has_slides and mapped and mapped in subjects.fingerprints:
         heat = mapped, store_heat_maps(mapped, subjects, scores)
-    pages = PatientPages(card, scored.scales, heat, sheet.simulated)
+    pages = PatientPages(card, scored.scales, heat)
+    simulated = {entry.slide for entry in enrolled.entries if entry.simulated}
     survival = scored.survival(pages.months) if card.task == "survival" else None
     namesakes = seen_in_training(enrolled, card, own_ids)["patient"]
 
@@ -43,6 +44,7 @@ def write_patient_pages(
                 slides[slides["patient"] == patient],
                 pictures,
                 _warnings(card, scores.loc[patient], bool(namesakes[case.slides[0]])),
+                not simulated.isdisjoint(case.slides),
             )
             write_text(patient_page(target, patient), page)
             advance(1)

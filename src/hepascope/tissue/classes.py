@@ -25,7 +25,7 @@ _CLASS_BY_KEY = {word.replace("_", ""): name for name, words in _SPELLINGS.items
 
 # Okabe and Ito's colours for the classes and Paul Tol's for patterns. None is grey, like the thumbnail beneath.
 # A class has the colour of its typical nuclei.
-_CLASS_COLOURS = ("#D55E00", "#FFFFFF", "#009E73", "#F0E442", "#000000", "#56B4E9", "#CC79A7", "#0072B2")
+_CLASS_COLOURS = ("#D55E00", "#FFFFFF", "#009E73", "#F0E442", "#000000", "#56B4E9", "#CC79A7", "#E69F00")
 _PATTERN_COLOURS = (
     *("#332288", "#DDCC77", "#117733", "#CC6677", "#88CCEE", "#882255"),
     *("#44AA99", "#999933", "#AA4499", "#6699CC", "#661100", "#FFAABB"),

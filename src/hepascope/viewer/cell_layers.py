@@ -30,14 +30,15 @@ def nuclei_layer(file: NucleiFile) -> Layer:
     @drawn_on_clear
     def paint(picture: np.ndarray, frame: Frame) -> None:
         nuclei = file.read(frame.box.grown(_LARGEST_RADIUS_UM), outlines=True)
-        for kind, outline_um in zip(nuclei["type"], nuclei["outline"], strict=True):
-            corners, colour = [_subpixels(outline_um, frame)], colours[kind]
+        for kind, outlines_um in nuclei.groupby("type", observed=True)["outline"]:
+            ends = np.cumsum([len(outline) for outline in outlines_um])
+            corners = np.split(_subpixels(np.concatenate(outlines_um.tolist()), frame), ends[:-1])
+            colour = rgba(NUCLEUS_COLOURS[names.get(str(kind), str(kind))])
             if frame.mpp > _FILLED_FROM_MPP:
                 cv2.fillPoly(picture, corners, colour, cv2.LINE_8, _SUBPIXEL_BITS)
             else:
                 cv2.polylines(picture, corners, True, colour, 2, cv2.LINE_AA, _SUBPIXEL_BITS)
 
-    colours = {kind: rgba(NUCLEUS_COLOURS[names.get(kind, kind)]) for kind in file.counts}
     note = "" if file.tells_tumour else "This network does not tell tumour nuclei from other epithelial ones."
     keys = [(name, NUCLEUS_COLOURS[name], f"{count:,}") for name, count in counts.items() if count]
     return Layer("nuclei", "Nuclei", note, paint, keys, coarsest_mpp=_NUCLEI_MPP)

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from functools import lru_cache
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Annotated, Any, Literal
 from uuid import UUID
 
@@ -29,7 +31,6 @@ from hepascope.viewer.cohort import cohort_list
 from hepascope.viewer.guard import Guard
 from hepascope.viewer.relocation import relocate
 from hepascope.viewer.session import Session, Shown
-from hepascope.viewer.slide_facts import layers_of, top_places
 
 TILE_PX, PLACE_PX = 256, 192
 _JPEG_QUALITY = 90
@@ -51,7 +52,7 @@ class Pages:
 
     def __init__(self, session: Session) -> None:
         self.session = session
-        self.layers = lru_cache(4)(layers_of)
+        self.layers = lru_cache(4)(lambda shown: _slide_facts().layers_of(shown))
 
     def cohort(self) -> dict[str, Any]:
         self.session.refresh()
@@ -66,7 +67,8 @@ class Pages:
 
     def overlays(self, slide: str) -> dict[str, Any]:
         shown = self.session.shown(slide)
-        return {"layers": [layer.described() for layer in self.layers(shown).values()], "tops": top_places(shown)}
+        layers = [layer.described() for layer in self.layers(shown).values()]
+        return {"layers": layers, "tops": _slide_facts().top_places(shown)}
 
     def tile(self, slide: str, layer: str, z: Zoom, x: Index, y: Index, version: int = 0) -> Response:
         """`version` only makes a changed overlay's address new to the browser."""
@@ -188,6 +190,11 @@ def build_app(session: Session, token: str) -> ASGIApp:
 
 class _Body(BaseModel, extra="allow"):
     """Any JSON object."""
+
+
+def _slide_facts() -> ModuleType:
+    """Overlays take as long to import as all the rest, and the first view need not wait for them."""
+    return import_module("hepascope.viewer.slide_facts")
 
 
 def _stain(shown: Shown, frame: Frame) -> Response:

@@ -34,6 +34,7 @@ class Viewer:
                 f"Port {port} cannot be used ({error.strerror}). If the viewer is running already, use its address; "
                 "otherwise give another --port."
             ) from None
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each tile waits 40 ms for an ACK
         token = secrets.token_urlsafe(24)
         self.address = f"http://{_LOOPBACK}:{listener.getsockname()[1]}/{token}/"
         options = {"log_config": None, "access_log": False, "lifespan": "off", "ws": "none", "proxy_headers": False}

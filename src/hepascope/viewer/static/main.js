@@ -49,7 +49,8 @@ async function showTab(name) {
 
 document.title = `${study.name} · Hepascope`;
 byId("study").textContent = study.name;
-byId("simulated").hidden = !study.simulated;
+byId("simulated").hidden = !study.simulated && !study.simulated_model;
+byId("simulated").textContent = study.simulated ? "Simulated data" : "Model trained on simulated slides";
 byId("report").hidden = !study.has_report;
 byId("look-tab").onclick = () => showTab("look");
 byId("teach-tab").onclick = () => showTab("teach");

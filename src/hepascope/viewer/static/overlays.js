@@ -25,6 +25,7 @@ export class Overlays {
 
   async load() {
     const { stage } = this;
+    await stage.firstView; // which has the server to itself
     const { layers, tops } = await get("overlays", { slide: stage.slide });
     if (stage.isClosed) return;
     version += 1;

@@ -32,6 +32,7 @@ export class Stage {
     else this.map.fitBounds(this.bounds, { padding: [8, 8] });
 
     this.stain = this.tiles("stain", { maxNativeZoom: -FINER }).addTo(this.map);
+    this.firstView = new Promise((done) => (this.stain.isLoading() ? this.stain.once("load remove", done) : done()));
     this.stain.on("tileerror", () => notify("Part of this slide could not be read, or the viewer has stopped."));
     this.scaleBar = this.card("bottomleft", "scale-bar");
     this.map.on("moveend", () => this.moved());
@@ -75,6 +76,9 @@ export class Stage {
   moved() {
     const { lng, lat } = this.map.getCenter();
     remember("at", `${lng.toFixed(1)},${lat.toFixed(1)},${this.map.getZoom()}`);
+    // Between whole zooms tiles meet inside a pixel, and a seam shows unless they overlap.
+    const overlap = Number.isInteger(this.map.getZoom()) && Number.isInteger(devicePixelRatio) ? 0 : 0.8;
+    this.map.getContainer().style.setProperty("--tile", `${(TILE_PX >> FINER) + overlap}px`);
     const mpp = this.mpp / 2 ** this.map.getZoom();
     const decade = 10 ** Math.floor(Math.log10(SCALE_BAR_PX * mpp));
     const barUm = decade * [5, 2, 1].find((step) => step * decade <= SCALE_BAR_PX * mpp);

@@ -39,7 +39,7 @@ export class Teaching {
     this.saved = outlines;
     if (!byId("pens").hasChildNodes()) byId("pens").append(...classes.map((each) => this.penButton(each)));
     byId("source").textContent = source
-      ? `The classes in use come from ${source}. Trained models keep their own.`
+      ? `The classes in use come from ${source}. Mapping replaces them, but trained models keep their own.`
       : "Outline two classes or more, on any of the slides.";
     const doubtful = gallery(stage, "Least certain", doubts, (place) => this.askAbout(place));
     byId("doubts").replaceChildren(doubts.length ? doubtful : "");
