@@ -95,4 +95,4 @@ def _as_float32(values: np.ndarray) -> np.ndarray:
         return np.array(values, dtype=np.float32)
     import torch  # it converts three times as fast as NumPy
 
-    return torch.from_numpy(np.require(values, requirements="WA")).float().numpy()
+    return torch.from_numpy(np.require(values, requirements=["W", "A"])).float().numpy()

@@ -43,7 +43,7 @@ def test_the_paper_preset_has_the_published_size_and_compact_is_smaller(model_of
 
 @pytest.mark.parametrize("name", OF_TILES)
 def test_padding_and_batch_neighbours_never_change_a_score(model_of, batch_of, name):
-    network, batch = model_of(name).build(8), batch_of(30, 1, 70, 2, 27)
+    network, batch = model_of(name).build(8), batch_of(300, 30, 1, 90, 70, 2, 27)
     alone = [scores(network, Batch.whole([case], batch.device)) for case in batch.cases]
     torch.testing.assert_close(scores(network, batch), torch.cat(alone))
 

@@ -1,7 +1,6 @@
 """TransMIL: two Nyström attention layers, with a convolution over the tiles between them (Shao et al., 2021)."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -13,11 +12,12 @@ from hepascope.models.batches import Batch
 from hepascope.models.layers import TileDropout, dense
 from hepascope.models.precision import TileLinear
 
-SIZES = {"compact": (64, 2, 16), "paper": (512, 8, 256)}  # width, heads, landmarks
+SIZES = {"compact": (32, 2, 16), "paper": (512, 8, 256)}  # width, heads, landmarks
 DROPOUT = 0.1
 VALUE_FILTER = 33
 INVERSE_ITERATIONS = 6
 KERNELS = (7, 5, 3)
+SIZE_CLASSES = (82, 257)  # bags go through with others of their class, so that little of the work is padding
 
 
 def pseudo_inverse(matrices: torch.Tensor) -> torch.Tensor:
@@ -39,8 +39,8 @@ class Layout:
     Bags lie end to end. For attention each gets a row, and zeros in front up to a whole number of tokens per landmark.
     """
 
-    def __init__(self, sizes: Sequence[int], landmarks: int, device: torch.device) -> None:
-        tiles = np.array(sizes)
+    def __init__(self, sizes: np.ndarray, chosen: np.ndarray, landmarks: int, device: torch.device) -> None:
+        tiles, starts = sizes[chosen], (sizes.cumsum() - sizes)[chosen]
         sides = np.ceil(np.sqrt(tiles)).astype(int)
         counts = 1 + sides**2
         fronts, firsts, bag = -counts % landmarks, counts.cumsum() - counts, np.arange(len(tiles)).repeat(counts)
@@ -52,7 +52,7 @@ class Layout:
 
         self.firsts, self.fronts = tensor(firsts), tensor(fronts)
         # Among the batch's tiles, with the class token after the last.
-        self.sources = tensor(np.where(cell < 0, tiles.sum(), (tiles.cumsum() - tiles)[bag] + cell % tiles[bag]))
+        self.sources = tensor(np.where(cell < 0, sizes.sum(), starts[bag] + cell % tiles[bag]))
         self.slots = tensor(bag * self.length + fronts[bag] + 1 + cell)
         self.tile_tokens = tensor(np.flatnonzero(cell >= 0))
         self.cells = tensor(((bag * self.side + cell // sides[bag]) * self.side + cell % sides[bag])[cell >= 0])
@@ -125,7 +125,7 @@ class PositionEncoder(nn.Module):
             functional.pad(each.get_parameter("weight"), 4 * [(max(KERNELS) - size) // 2])
             for each, size in zip(self.filters, KERNELS, strict=True)
         ]
-        biases = [each.get_parameter("bias") for each in self.filters]
+        biases: list[torch.Tensor] = [each.get_parameter("bias") for each in self.filters]
         kernel, bias = torch.stack(kernels).sum(0), torch.stack(biases).sum(0)
         filtered = functional.conv2d(square, kernel, bias, padding=max(KERNELS) // 2, groups=len(kernel))
         added = filtered.permute(0, 2, 3, 1).flatten(0, 2).index_select(0, layout.cells)
@@ -143,9 +143,13 @@ class TransmilNetwork(BagNetwork):
         self.head = nn.Sequential(nn.LayerNorm(hidden), nn.Linear(hidden, outputs))
 
     def forward(self, embedded: torch.Tensor, batch: Batch) -> torch.Tensor:
-        layout = Layout(batch.sizes, self.first.landmarks, batch.device)
-        tokens = torch.cat([embedded, self.class_token[None]]).index_select(0, layout.sources)
-        return self.head(self.second.class_tokens(self.positions(self.first(tokens, layout), layout), layout))
+        sources, classes = torch.cat([embedded, self.class_token[None]]), np.digitize(batch.sizes, SIZE_CLASSES)
+        summaries = []
+        for own in np.unique(classes):
+            layout = Layout(np.array(batch.sizes), classes == own, self.first.landmarks, batch.device)
+            tokens = self.positions(self.first(sources.index_select(0, layout.sources), layout), layout)
+            summaries.append(self.second.class_tokens(tokens, layout))
+        return self.head(torch.cat(summaries))[classes.argsort(kind="stable").argsort()]
 
 
 class Transmil(BagModel):
