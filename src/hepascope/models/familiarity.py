@@ -32,20 +32,20 @@ class Familiarity:
     def fit(cls, patients: Sequence[Case]) -> "Familiarity":
         slides = np.array([Case((bag,)) for case in patients for bag in case.bags])
         folds = np.array([number % FOLDS for number, case in enumerate(patients) for _ in case.bags])
-        held_out = [cls._of(slides[folds != fold]).distances(slides[folds == fold]) for fold in np.unique(folds)]
-        return replace(cls._of(slides), limit=np.array(np.quantile(np.concatenate(held_out), FAMILIAR_SHARE)))
+        # With few slides for each feature the smallest axes are noise, which must not decide the distance.
+        added = min((len(slides[0].mean) / len(slides)) ** 2, MOST_ADDED_VARIANCE)
+        held_out = [cls._of(slides[folds != fold], added).distances(slides[folds == fold]) for fold in np.unique(folds)]
+        return replace(cls._of(slides, added), limit=np.array(np.quantile(np.concatenate(held_out), FAMILIAR_SHARE)))
 
     @classmethod
-    def _of(cls, slides: Iterable[Case]) -> "Familiarity":
+    def _of(cls, slides: Iterable[Case], added_variance: float) -> "Familiarity":
         means = np.array([case.mean for case in slides])
         centre, spread = means.mean(axis=0), means.std(axis=0)
         scale = 1 / np.maximum(spread, 1e-3 * spread.mean() + 1e-12)
         _, singular, axes = np.linalg.svd((means - centre) * scale, full_matrices=False)
         count, variances = min(MOST_AXES, len(axes) - 1), singular**2 / len(means)
         rest = variances[count:].sum() / (len(centre) - count)
-        # With few slides for each feature the smallest axes are noise, which must not decide the distance.
-        added = min((len(centre) / len(means)) ** 2, MOST_ADDED_VARIANCE)
-        return cls(centre, scale, axes[:count], np.r_[variances[:count], rest] + added, np.array(1.0))
+        return cls(centre, scale, axes[:count], np.r_[variances[:count], rest] + added_variance, np.array(1.0))
 
     def distances(self, slides: Collection[Case]) -> np.ndarray:
         """Above 1 is far. The mean of a few tiles strays further by chance, and is allowed to."""
