@@ -1,6 +1,6 @@
 """Does each of DuXplore's models find the risk that it can see, and only that? On simulated cohorts, at compact size.
 
-    python benchmarks/duxplore_controls.py FOLDER [--seeds 1 2 3]
+    python benchmarks/duxplore_controls.py FOLDER [--seeds 11 12 13]
 
 Each seed has 300 training patients and 200 test patients, in one split. A rerun does what FOLDER's table lacks.
 """
@@ -53,7 +53,7 @@ def control(cohort: Cohort, effects: Mapping[str, float], settings: ModelSetting
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[11, 12, 13])
     arguments = parser.parse_args()
     path = arguments.folder / "controls.csv"
     rows = pd.read_csv(path).to_dict("records") if path.exists() else []

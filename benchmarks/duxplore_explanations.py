@@ -1,6 +1,6 @@
 """Do DuXplore's explanations find what was planted in simulated patients, and nothing where nothing was?
 
-    python benchmarks/duxplore_explanations.py FOLDER [--seeds 1 2 3]
+    python benchmarks/duxplore_explanations.py FOLDER [--seeds 11 12 13]
 
 Both branches train on 300 patients, and 200 others are explained: once with outcomes that follow from necrosis,
 fibrosis and atypia, and once with outcomes that follow from nothing. A rerun does what FOLDER's table lacks.
@@ -23,11 +23,6 @@ from hepascope.settings import Settings
 from hepascope.stats.comparisons import SIGNIFICANCE
 
 EFFECTS = {"planted": STRUCTURE | PLANTED["nuclei"], "nothing": PLANTED["nothing"]}
-# Atypia makes nuclei larger and darker. These measures grow with the first, the second or both.
-SIZE_OR_DARKNESS = (
-    r"^Me.*_(?:AreaShape_.*(?:Area|Radius|Length|Diameter|Perimeter)"
-    r"|Intensity_(?:Integrated|Mean|Median|Max|.*Quartile)Intensity.*)$"
-)
 
 
 def held_out(cohort: Cohort, effects: Mapping[str, float], folder: Path) -> Subjects:
@@ -52,7 +47,6 @@ def summarised(found: SurvivalExplanation) -> dict[str, object]:
     assert isinstance(found.nuclei, NuclearFindings), found.nuclei
     alone, together = (found.hazard_ratios.query(f"kind == '{kind}variable'") for kind in ("uni", "multi"))
     selected = found.nuclei.features.query("selected")
-    planted = selected[selected.index.str.contains(SIZE_OR_DARKNESS) & (selected["effect"] > 0)]
     return {
         "scores marked as not going with the outcome": ", ".join(found.unproven) or "none",
         "measures named as prognostic": ", ".join(alone.loc[alone["q"] < SIGNIFICANCE, "covariate"]) or "none",
@@ -65,15 +59,15 @@ def summarised(found: SurvivalExplanation) -> dict[str, object]:
             for name, heat in found.regions.items()
         },
         "nuclear features selected": len(selected),
-        "of them, larger or darker at high risk": len(planted),
-        "the first of those": next(iter(planted.index), "none"),
+        "the first of them": next(iter(selected.index), "none"),
+        "effect of mean area, if selected": selected["effect"].get("Mean_AreaShape_Area"),
     }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[11, 12, 13])
     arguments = parser.parse_args()
     path = arguments.folder / "explanations.csv"
     rows = pd.read_csv(path).to_dict("records") if path.exists() else []

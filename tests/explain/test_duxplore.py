@@ -121,10 +121,7 @@ def test_the_planted_signs_and_nuclear_size_are_found_and_a_rerun_measures_nothi
     assert together.loc[["n_ratio", "fib_center"], "low"].min() > 1 > together.loc["fib_edge", "high"]
     assert "Better outcomes went with higher values of FIB-edge" in page
 
-    selected = found.nuclei.features.query("selected")
-    sizes = selected[selected.index.str.contains("^Me.*(?:_Area$|Radius|Length|Feret|Perimeter|IntegratedIntensity)")]
-    assert len(sizes)
-    assert (sizes["effect"] == 1).all()
+    assert found.nuclei.features.query("selected").loc["Mean_AreaShape_Area", "effect"] == 1
     assert found.nuclei.is_high.value_counts().tolist() == [12, 12]
     assert "tiles of tumour" in page
     assert "No prognostic feature is reported" in page  # size has no part in these outcomes
@@ -152,6 +149,9 @@ def test_a_trained_network_lights_the_planted_regions_and_only_lost_maps_are_mad
     assert heat["fibrosis at the tumour's edge"] < heat["fibrosis in the tumour's centre"]
     assert "fewer than 10 for each measure" in page
     assert "which could not be opened" in page
+    assert "No prognostic region" not in page
+    shuffled = subjects.outcomes.sample(frac=1, random_state=0).set_axis(subjects.outcomes.index)
+    assert "No prognostic region" in explained(replace(subjects, outcomes=shuffled))[1]
 
     paths = [heat_path(subjects.folder, "occlusion", slide) for slide in ("P000", "P001")]
     written = paths[0].stat().st_mtime_ns

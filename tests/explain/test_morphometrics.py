@@ -24,6 +24,15 @@ def test_one_planted_feature_among_732_is_selected_with_its_direction():
     assert features.notna().all(axis=None)
 
 
+def test_of_near_copies_the_plainest_is_selected():
+    random = np.random.default_rng(0)
+    risk = pd.Series(np.r_[random.normal(-2, 0.3, 17), random.normal(2, 0.3, 17)])
+    columns = {"Mean_AreaShape_Zernike_3_1": -risk, "Mean_AreaShape_Area": risk + random.normal(0, 0.5, 34)}
+    features = select_features(pd.DataFrame(columns | {"noise": random.normal(size=34)}), risk, risk > 0)
+    assert features.index[features["selected"]].tolist() == ["Mean_AreaShape_Area"]
+    assert features.loc["Mean_AreaShape_Zernike_3_1", "stand_in"] == "Mean_AreaShape_Area"
+
+
 def test_noise_passes_uncorrected_tests_but_is_seldom_selected():
     """The correction lets something through in one study of twenty."""
     studies = [selection(seed, planted=0) for seed in range(10)]

@@ -164,7 +164,7 @@ def test_patients_without_tumour_or_with_few_tiles_are_scored_and_noted(case_of)
     assert np.isfinite(model.predict(cases)["risk"]).all()
     no_tumour, short = stack_notes(cases, DuxploreSettings(sampler="tumour"))
     assert no_tumour.startswith("1 of 4 patients (the first with slide liver) have no tile classed as tumour")
-    assert short.startswith("2 of 4 patients (the first with slide speck) have fewer than 27 tiles")
+    assert short.startswith("2 of 4 patients (the first with slide speck) have fewer than 27 tumour tiles")
     assert stack_notes(cases[2:], DuxploreSettings()) == []
 
 

@@ -22,6 +22,8 @@ _TILE_ONE_IN = 8
 _LEAST_TILES, _MOST_TILES, _STUDY_TILES = 2, 6, 400
 _TRIES_PER_TILE = 3
 _LARGEST_EXACT_GROUP = 25
+_ALIKE_CORRELATION = 0.8
+_OBSCURE = "Zernike|Texture|RadialDistribution|Granularity"
 
 
 def eligible_tiles(case: Case, tumour_only: bool) -> list[tuple[int, int]]:
@@ -63,11 +65,13 @@ def select_features(values: pd.DataFrame, risk: pd.Series, is_high: pd.Series) -
     """A row for each feature that all these patients have and that varies, with the selected ones first.
 
     `effect` is the rank-biserial correlation, from -1 to 1: positive where the high-risk group has the larger values.
+    The Lasso is given only the features that are their own `stand_in`.
     """
     values = values.loc[:, values.notna().all() & (values.std() > 1e-9)]
     high, low = values[is_high], values[~is_high]
     method = "exact" if max(len(high), len(low)) <= _LARGEST_EXACT_GROUP else "asymptotic"
     test = mannwhitneyu(high, low, method=method)
+    stand_in = stand_ins(values)
     table = pd.DataFrame(
         {
             "median_low_risk": low.median(),
@@ -75,11 +79,26 @@ def select_features(values: pd.DataFrame, risk: pd.Series, is_high: pd.Series) -
             "effect": 2 * test.statistic / (len(high) * len(low)) - 1,
             "p": test.pvalue,
             "q": adjusted(test.pvalue, "fdr_bh"),
-            "lasso": _lasso(values, risk, is_high),
+            "stand_in": stand_in[values.columns],
+            "lasso": _lasso(values[stand_in.unique()], risk, is_high).reindex(values.columns, fill_value=0),
         }
     )
     table["selected"] = (table["q"] < SIGNIFICANCE) & (table["lasso"] != 0)
-    return table.iloc[np.lexsort([-table["lasso"].abs(), table["p"], ~table["selected"]])]
+    return table.iloc[np.lexsort([table["p"], -table["lasso"].abs(), ~table["selected"]])]
+
+
+def stand_ins(values: pd.DataFrame) -> pd.Series:
+    """For each feature, the plainest one that correlates closely with it, which may be itself.
+
+    Left to choose among near-copies, the Lasso reports larger nuclei as some Zernike moment.
+    """
+    names = values.columns[np.argsort(values.columns.str.contains(_OBSCURE), kind="stable")]
+    are_alike = np.abs(np.corrcoef(values[names].to_numpy(), rowvar=False)) >= _ALIKE_CORRELATION
+    stand_in = np.full(len(names), -1)
+    for index, alike in enumerate(are_alike):
+        if stand_in[index] < 0:
+            stand_in[alike & (stand_in < 0)] = index
+    return pd.Series(names[stand_in], names)
 
 
 def nucleus_type(segmenter: Segmenter) -> str:
@@ -99,7 +118,7 @@ def _measure(rgb: np.ndarray, segmenter: Segmenter, mpp: float) -> tuple[int, pd
     return len(kept.types), tile_panel(nucleus_panel(rgb, kept.labels, mpp))
 
 
-def _lasso(values: pd.DataFrame, risk: pd.Series, is_high: pd.Series) -> np.ndarray:
+def _lasso(values: pd.DataFrame, risk: pd.Series, is_high: pd.Series) -> pd.Series:
     """Coefficients of standardised features on the standardised risk, at the cross-validated penalty."""
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LassoCV
@@ -108,6 +127,7 @@ def _lasso(values: pd.DataFrame, risk: pd.Series, is_high: pd.Series) -> np.ndar
 
     folds = StratifiedKFold(5, shuffle=True, random_state=0).split(values, is_high)
     with warnings.catch_warnings():
-        # Among near-copies of one feature the last digits settle slowly, and only zero or not is used.
+        # With more features than patients the last digits settle slowly, and only zero or not is used.
         warnings.simplefilter("ignore", ConvergenceWarning)
-        return LassoCV(eps=0.02, alphas=25, cv=folds).fit(scale(values), scale(risk)).coef_
+        fitted = LassoCV(eps=0.02, alphas=25, cv=folds).fit(scale(values), scale(risk))
+    return pd.Series(fitted.coef_, values.columns)

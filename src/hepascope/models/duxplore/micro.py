@@ -59,9 +59,10 @@ def stack_notes(cases: Sequence[Case], wanted: DuxploreSettings) -> list[str]:
     """Sentences on the patients whose stacks cannot be drawn as asked."""
     without_tumour = [case for case in cases if _sampler(case, wanted) != wanted.sampler]
     short = [case for case in cases if _tiles_to_draw(case, wanted) < wanted.stack_tiles]
+    tiles = f"{wanted.stack_tiles}{' tumour' * (wanted.sampler == 'tumour')} tiles"
     findings = (
         (without_tumour, "no tile classed as tumour, so Micro-Net samples all their tissue by category"),
-        (short, f"fewer than {wanted.stack_tiles} tiles to draw from, so Micro-Net sees some tiles more than once"),
+        (short, f"fewer than {tiles} to draw from, so Micro-Net sees some tiles more than once"),
     )
     return [
         f"{len(found)} of {len(cases)} patients (the first with slide {found[0].slides[0]}) have {words}."
