@@ -210,3 +210,9 @@ def test_the_first_view_waits_for_no_heavy_library():
     code = "import sys, hepascope.viewer.serve; print(*sys.modules)"
     imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"torch", "matplotlib", "scipy.stats", "sklearn"} & set(imported)
+
+
+def test_classes_that_differ_only_in_a_sign_stay_apart(ask, study):
+    (study / "predictions.csv").write_text("patient,model,p_MVI+,p_MVI-,predicted\na,m,0.25,0.75,MVI-\n")
+    (study / "outcomes.csv").write_text("patient,label,site\na,MVI+,\n")
+    assert [row.get("error") for row in ask("cohort")[1]["rows"]] == [0.75, None]

@@ -30,7 +30,8 @@ def hotspots(heat: Heat, folder: Path, slide: str, count: int, sign: int = 1) ->
 
 def peaks(values: np.ndarray, cell_um: float, origin_um: tuple[float, float], count: int) -> list[Hotspot]:
     """The highest cells that are not NaN, of which no two are neighbours. Equal cells count as their middle one."""
-    left, reach, found = values.astype(float), max(1, max(values.shape) // (2 * _PLACES_PER_SIDE)), []
+    left, reach = values.astype(float), max(1, max(values.shape) // (2 * _PLACES_PER_SIDE))
+    found: list[Hotspot] = []
     while len(found) < count and not np.isnan(left).all():
         best = np.argwhere(left == np.nanmax(left))
         row, column = best[np.square(best - best.mean(axis=0)).sum(axis=1).argmin()].tolist()

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hepascope.cohort.table import read_table
+from hepascope.cohort.table import read_rows
 from hepascope.report.style import colour
 from hepascope.steps.stored import StoredStudy, patient_page
 
@@ -45,7 +45,8 @@ def patient_of_slide(stored: StoredStudy) -> dict[str, str]:
 def _table(path: Path) -> pd.DataFrame:
     if not path.is_file():
         return pd.DataFrame(columns=["slide", "patient"] if path.stem == "slides" else ["patient"])
-    table = read_table(path)
+    header, *rows = read_rows(path)  # `read_table` would take "p_MVI+" and "p_MVI-" for one name
+    table = pd.DataFrame(rows, columns=header, dtype=object)
     table = table.where(table != "")
     if "event" in table:
         table["event"] = table["event"].isin(["True", "1"])
