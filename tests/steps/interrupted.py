@@ -45,12 +45,7 @@ def attempt(flags, fault=None, where="", after=0):
     def count(event, arguments):
         nonlocal after
         writes = event in ("os.rename", "os.remove") or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR))
-        if (
-            fault
-            and writes
-            and re.match(f"{re.escape(flags['out'])}/({where})", str(arguments[0]))
-            and (after := after - 1) == 0
-        ):
+        if fault and writes and aimed_at.match(str(arguments[0])) and (after := after - 1) == 0:
             fault()
 
     if child := os.fork():

@@ -3,8 +3,9 @@
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from queue import SimpleQueue
 from typing import Any
@@ -25,22 +26,31 @@ _crew_is_busy = threading.Lock()
 
 class _Worker:
     def __init__(self, environment: dict[str, str]) -> None:
-        self.environment, self.is_dismissed = environment, False
-        self._process = self._start()
+        self.environment, self._turn = environment, threading.Lock()
+        self._process: ProcessPoolExecutor | None = self._start()
+        self._task: Future[Any] | None = None
 
     def run(self, job: Job, item: Any) -> Any:
         for _ in range(ATTEMPTS):
             try:
-                return self._process.submit(run_task, job, item).result()
+                with self._turn:
+                    if not self._process:
+                        raise CancelledError
+                    self._task = task = self._process.submit(run_task, job, item)
+                return task.result()
             except BrokenProcessPool:
-                if self.is_dismissed:
-                    raise
-                self._process = self._start()
+                with self._turn:
+                    self._process = self._process and self._start()
         return WorkerDied()
 
     def dismiss(self) -> None:
-        self.is_dismissed = True
-        self._process.shutdown(kill_workers=True)
+        with self._turn:
+            # loky trips over a task that it has accepted and not yet passed on.
+            while self._task and not (self._task.running() or self._task.done()):
+                time.sleep(0.01)
+            if self._process:
+                self._process.shutdown(kill_workers=True)
+            self._process = None
 
     def _start(self) -> ProcessPoolExecutor:
         return ProcessPoolExecutor(
@@ -98,7 +108,7 @@ def _follow(parent: int) -> None:
         with suppress(psutil.NoSuchProcess):
             watched = psutil.Process(parent)
             while watched.is_running() and watched.status() != psutil.STATUS_ZOMBIE:
-                threading.Event().wait(0.1)
+                time.sleep(0.1)
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -1,6 +1,8 @@
 """Running one kind of extraction on the slides that lack it, so that a killed run loses at most one slide."""
 
 import errno
+import os
+import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
@@ -20,6 +22,7 @@ from hepascope.store.study import Study
 OnShare = Callable[[float], None]
 # The errors of writing, which no slide is to blame for: no space, over quota, read-only, and not allowed.
 DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES)
+FULL_DISK_BYTES = 100 * 2**20
 CRASHED = "Reading it crashed its worker each time: it is damaged, or needs more memory. Copy or export it again."
 
 
@@ -110,8 +113,7 @@ class Extractor(ABC):
         except UnsuitableSlideError as error:
             record = record.model_copy(update={"skipped_because": str(error)})
         except Exception as error:  # decoders raise errors of every kind
-            if getattr(error, "errno", None) in DISK_ERRORS:
-                raise
+            _raise_if_disk_error(error, study)
             return entry.stopped_by(error)
         write_text(record_path, record.model_dump_json())
         return self._stored(entry, study) or entry
@@ -145,6 +147,17 @@ def with_earlier_measures(entries: Sequence[Entry], study: Study) -> list[Entry]
         }
         completed.append(entry.with_(measures=earlier | entry.measures))
     return completed
+
+
+def _raise_if_disk_error(error: BaseException, study: Study) -> None:
+    """A run that blamed the slide would go on to train without it."""
+    cause: BaseException | None = error
+    while cause:
+        if isinstance(cause, OSError) and cause.errno in DISK_ERRORS:
+            raise cause
+        cause = cause.__context__
+    if shutil.disk_usage(study.root).free < FULL_DISK_BYTES:  # not every library passes the error's number on
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(study.root)) from error
 
 
 def _file_sizes(files: dict[str, Path]) -> dict[str, int]:
