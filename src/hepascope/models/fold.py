@@ -66,7 +66,7 @@ class FoldModel:
             member = builder({name: part.members[index] for name, part in parts.items()})
             validation = train.where(inner == index)
             member.fit(train.where(inner != index), validation, seed + index)
-            scores[inner == index] = member.predict(validation.cases)
+            scores[inner == index] = member.validation_scores(validation)
             members.append(member)
         return cls(members, builder.task.fit_scale(scores, train.outcomes), scores)
 

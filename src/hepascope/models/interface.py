@@ -39,6 +39,10 @@ class Model(ABC):
     def predict(self, cases: Sequence[Case]) -> np.ndarray:
         """(cases, task.outputs) log-hazards or logits. A case's row never depends on the other cases."""
 
+    def validation_scores(self, validation: Labelled) -> np.ndarray:
+        """What `predict` gives for the patients that `fit` validated on, for a model that has a shorter way to it."""
+        return self.predict(validation.cases)
+
     @abstractmethod
     def save(self) -> Tensors:
         """All that `load` needs to predict the same, apart from the parts, which are stored beside it."""

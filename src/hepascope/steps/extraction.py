@@ -13,7 +13,6 @@ from hepascope.errors import SlideError, UnsuitableSlideError
 from hepascope.runtime.progress import progress, say
 from hepascope.settings import Settings, Strict
 from hepascope.slides.discover import slide_files
-from hepascope.steps import sharing
 from hepascope.steps.sources import Entry, usable
 from hepascope.steps.tally import ShareNotes, Tally
 from hepascope.store.atomic import write_text
@@ -69,7 +68,9 @@ class Extractor(ABC):
         sizes = {entry.slide: _size_bytes(entry.path) for entry in usable(entries) if entry.slide not in done}
         say(f"{self.title}: {len(done)} slides already done, {len(sizes)} to do.")
         if to_do := [entry for entry in entries if entry.slide in sizes]:
-            executor = sharing.for_slides(self.settings, study, len(to_do), len(usable(entries)))
+            from hepascope.steps.sharing import for_slides  # it asks PyTorch, which is slow to import, for the device
+
+            executor = for_slides(self.settings, study, len(to_do), len(usable(entries)))
             with progress(self.title, sum(sizes.values())) as advance:
                 tally = Tally(study, sizes, advance)
                 task = _SlideTask(self, study, tally.reach if executor.is_this_process else None)
