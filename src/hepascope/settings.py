@@ -36,6 +36,7 @@ def _endpoint(value: Any) -> Any:
 
 ENDPOINT_WORDS = {"overall": "OS", "disease-specific": "DSS", "recurrence": "RFS", "progression": "PFS"}
 MONTE_CARLO = "monte-carlo"
+SMALLEST_BATCH = 4  # patients, among whom the Cox loss must find pairs
 
 # Absolute, so that a stored study.toml means the same from any working directory.
 Location = Annotated[Path, AfterValidator(lambda path: Path(os.path.abspath(path.expanduser())))]  # noqa: PTH100
@@ -96,7 +97,7 @@ class TrainingSettings(Strict):
     inner_folds: int = Field(default=5, ge=2, le=20)
     max_epochs: int | None = Field(default=None, ge=1)
     patience: int | None = Field(default=None, ge=1)
-    patients_per_batch: int | None = Field(default=None, ge=4)
+    patients_per_batch: int | None = Field(default=None, ge=SMALLEST_BATCH)
     tiles_per_bag: int | None = Field(default=None, ge=1)
     learning_rate: float | None = Field(default=None, gt=0)
     weight_decay: float | None = Field(default=None, ge=0)

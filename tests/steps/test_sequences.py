@@ -1,14 +1,17 @@
 """What one command carries over to the next."""
 
 import shutil
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from PIL import Image
 
 import hepascope as hs
 from hepascope.models.baselines.abmil import Abmil
+from hepascope.models.linear import Linear
 from hepascope.steps.setup import settle
 
 
@@ -194,3 +197,18 @@ def test_an_unchanged_run_is_not_repeated_and_any_change_is_seen(bags, quick, tm
     assert is_repeated(**flags)
     (bags.folder / "000.npy").unlink()
     assert (is_repeated(**flags), is_repeated(**flags, seed=1)) == (True, True)
+
+
+@pytest.mark.parametrize("fits", [8, 2])
+def test_training_that_runs_out_of_memory_goes_on_with_smaller_batches(bags, tmp_path, monkeypatch, capsys, fits):
+    fit = Linear.fit
+
+    def on_a_small_device(model, *arguments):
+        if model.schedule.patients_per_batch > fits:
+            raise torch.OutOfMemoryError
+        fit(model, *arguments)
+
+    monkeypatch.setattr(Linear, "fit", on_a_small_device)
+    with nullcontext() if fits == 8 else pytest.raises(hs.InputError, match="does not fit in the memory"):
+        hs.run(bags.folder, clinical=bags.clinical, task="survival", models="linear", out=tmp_path / "S")
+    assert "trains again with 8 patients in a batch" in capsys.readouterr().out

@@ -1,6 +1,7 @@
 """What one training fold yields: a model for each inner split, and the scale that gives their mean score a meaning."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,8 +17,9 @@ from hepascope.models.catalogue import MODELS
 from hepascope.models.interface import Model, Tensors
 from hepascope.models.recipes import Recipe
 from hepascope.models.tasks import ClassScale, RiskScale, Task
+from hepascope.runtime.progress import say
 from hepascope.runtime.weights import load_tensors
-from hepascope.settings import ModelSettings, Strict
+from hepascope.settings import SMALLEST_BATCH, ModelSettings, Strict
 from hepascope.store.atomic import replacing, write_text
 
 _VALIDATION_SCORES = "validation scores"
@@ -36,6 +38,23 @@ class Builder:
         row = MODELS[self.recipe.name]
         parts = parts or {part.name: replace(self, recipe=part)() for part in self.recipe.parts}
         return row.model_class()(self.task, row.own_settings(self.settings), self.device, parts)
+
+    def fitted(self, parts: Mapping[str, Model], train: Labelled, validation: Labelled, seed: int) -> Model:
+        """If the device runs out of memory, training starts again with batches of half the size."""
+        member = self(parts)
+        with suppress(torch.OutOfMemoryError):
+            member.fit(train, validation, seed)
+            return member
+        if (half := member.schedule.patients_per_batch // 2) < SMALLEST_BATCH:
+            raise InputError(
+                f"{self.recipe.name} does not fit in the memory of {self.device}. Use --preset compact or --device "
+                "cpu, or lower training.tiles_per_bag in a --config file."
+            )
+        del member  # and with it what it holds on the device
+        say(f"{self.recipe.name} ran out of memory, and trains again with {half} patients in a batch.")
+        training = self.settings.training.model_copy(update={"patients_per_batch": half})
+        smaller = replace(self, settings=self.settings.model_copy(update={"training": training}))
+        return smaller.fitted(parts, train, validation, seed)
 
 
 class FoldRecord(Strict):
@@ -63,9 +82,9 @@ class FoldModel:
         inner = inner_folds(train.outcomes, builder.settings.training.inner_folds, seed)
         members, scores = [], np.empty((len(train), builder.task.outputs))
         for index in range(inner.max() + 1):
-            member = builder({name: part.members[index] for name, part in parts.items()})
+            own_parts = {name: part.members[index] for name, part in parts.items()}
             validation = train.where(inner == index)
-            member.fit(train.where(inner != index), validation, seed + index)
+            member = builder.fitted(own_parts, train.where(inner != index), validation, seed + index)
             scores[inner == index] = member.validation_scores(validation)
             members.append(member)
         return cls(members, builder.task.fit_scale(scores, train.outcomes), scores)
