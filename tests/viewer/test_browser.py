@@ -131,6 +131,7 @@ def test_the_list_sorts_searches_and_shows_names_as_text_and_a_top_tile_is_jumpe
 
 def test_outlines_teach_a_map_and_the_least_certain_tiles_refine_it(page, viewer, study):
     opened(page, viewer, "slide=bounded&tab=teach")
+    expect(page.get_by_text("HCC").filter(visible=True)).to_have_count(0)  # teaching is blind to outcomes
     for name, left in (("tumour", 560), ("fibrosis", 760)):
         page.locator("#pens").get_by_text(name).click()
         drag_square(page, left, 340)

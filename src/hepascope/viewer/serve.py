@@ -1,5 +1,6 @@
 """`hepascope view`: starting and stopping the server."""
 
+import os
 import secrets
 import socket
 import threading
@@ -31,8 +32,8 @@ class Viewer:
             listener = socket.create_server((_LOOPBACK, port))
         except OSError as error:
             raise InputError(
-                f"Port {port} cannot be used ({error.strerror}). If the viewer is running already, use its address; "
-                "otherwise give another --port."
+                f"Port {port} cannot be used ({os.strerror(error.errno or 0)}). If the viewer is running already, use "
+                "its address; otherwise give another --port."
             ) from None
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each tile waits 40 ms for an ACK
         token = secrets.token_urlsafe(24)

@@ -137,7 +137,8 @@ function factsOf(row, study) {
   const facts = {
     Patient: row.patient !== row.slide && row.patient,
     Site: row.site,
-    Outcome: has("time_months") ? `${row.event ? "Event at" : "No event in"} ${months(row)} months` : row.label,
+    Outcome: has("time_months") && `${row.event ? "Event at" : "No event in"} ${months(row)} months`,
+    Truth: row.label,
     Risk: has("risk") && `${signed(row.risk)} (${row.risk > 0 ? "high" : "low"})`,
     Call: has("predicted") && `${row.predicted}, ${percent(row[`p_${row.predicted}`])}`,
     Tissue: has("tissue_mm2") && `${Number(row.tissue_mm2.toPrecision(3))} mm²`,

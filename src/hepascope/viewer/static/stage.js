@@ -20,7 +20,7 @@ export class Stage {
     const longestPx = Math.max(box[2] - box[0], box[3] - box[1]) / mpp;
     this.map = L.map(container, {
       crs: L.extend({}, L.CRS.Simple, { transformation: new L.Transformation(1 / mpp, 0, 1 / mpp, 0) }),
-      minZoom: Math.min(-1, Math.floor(Math.log2((2 * TILE_PX) / longestPx))),
+      minZoom: Math.min(-1, Math.floor(Math.log2(TILE_PX / longestPx))),
       maxZoom: MAX_ZOOM,
       zoomSnap: 0.25,
       wheelPxPerZoomLevel: 90,

@@ -39,8 +39,9 @@ export class Teaching {
     this.saved = outlines;
     if (!byId("pens").hasChildNodes()) byId("pens").append(...classes.map((each) => this.penButton(each)));
     byId("source").textContent = source
-      ? `The classes in use come from ${source}. Mapping replaces them, but trained models keep their own.`
+      ? `This replaces the classes in use (from ${source}). Trained models keep their own.`
       : "Outline two classes or more, on any of the slides.";
+    byId("source").hidden = followsOutlines;
     const doubtful = gallery(stage, "Least certain", doubts, (place) => this.askAbout(place));
     byId("doubts").replaceChildren(doubts.length ? doubtful : "");
     offerPatterns(patterns, classes, () => {
@@ -122,8 +123,9 @@ export class Teaching {
     try {
       await this.outbox.sending;
       byId("accuracy").replaceChildren(accuracyTable(await send("POST", "teach", { source: "outlines" })));
-      await this.showMap(!followsOutlines);
+      const isFirst = !followsOutlines;
       followsOutlines = true;
+      await this.showMap(isFirst);
     } catch (error) {
       notify(error.message);
       await this.load();
