@@ -1,3 +1,6 @@
+import os
+import pickle
+
 import h5py
 import numpy as np
 import pytest
@@ -5,7 +8,7 @@ import torch
 
 from hepascope.errors import SlideError, UnsuitableSlideError
 from hepascope.features.bags import read_bag
-from hepascope.features.files import open_features
+from hepascope.features.files import holds_only_coordinates, open_features
 from hepascope.features.space import FeatureSpace
 
 FEATURES = np.random.default_rng(0).normal(3, 2, (20, 6)).astype(np.float16).astype(np.float32)
@@ -17,6 +20,14 @@ def h5(path, root=None, attributes=None, **datasets):
         file.attrs.update(root or {})
         for name, data in datasets.items():
             file.create_dataset(name, data=data).attrs.update((attributes or {}).get(name, {}))
+
+
+def declared(shape):
+    def write(path):
+        with h5py.File(path, "w") as file:
+            file.create_dataset("features", shape, np.float32, chunks=True)
+
+    return write
 
 
 TRIDENT = {"features": {"encoder": "uni_v1"}, "coords": {"patch_size": 256, "target_magnification": 20, "name": "None"}}
@@ -85,12 +96,46 @@ def test_a_slide_without_tiles_is_skipped(tmp_path, shape):
         ("a.npy", lambda path: np.save(path, np.array([{"features": 1}])), "not a readable feature file"),
         ("a.npy", lambda path: np.save(path, np.array([["a"]])), "array of numbers"),
         ("a.pt", lambda path: path.write_bytes(b""), "cannot be read"),
+        ("a.pt", lambda path: torch.save(torch.eye(3).to_sparse(), path), "a.pt"),
+        ("a.h5", lambda path: h5(path, features=FEATURES, **{"coords/x": COORDS}), "not a readable feature file"),
+        ("a.h5", declared((10**12, 384)), "past the limit of 5,000,000 tiles"),
+        ("a.h5", declared((1, 10**9, 384)), "past the limit"),
+        ("a.h5", declared((10**11,)), "past the limit"),
     ],
 )
 def test_a_bad_file_fails_with_its_cause(tmp_path, name, write, message):
     write(tmp_path / name)
     with pytest.raises(SlideError, match=message):
         read_bag(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("a.pt", lambda path, value: torch.save({"features": value}, path)),
+        ("a.pt", lambda path, value: torch.save(value, path, _use_new_zipfile_serialization=False)),
+        ("a.pt", lambda path, value: torch.save(np.array([value]), path)),
+        ("a.npy", lambda path, value: np.save(path, np.array([value]))),
+        ("a.npy", lambda path, value: path.write_bytes(pickle.dumps(value))),
+    ],
+)
+def test_a_pickled_feature_file_cannot_run_code(tmp_path, name, write):
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    write(tmp_path / name, MakesAFolder())
+    with pytest.raises(SlideError, match=name):
+        read_bag(tmp_path / name)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_damaged_file_among_the_coordinates_is_left_to_fail_alone(tmp_path):
+    (tmp_path / "patches").mkdir()
+    h5(path := tmp_path / "patches" / "a.h5", coords=COORDS)
+    assert holds_only_coordinates(path)
+    path.write_bytes(path.read_bytes()[:600])
+    assert not holds_only_coordinates(path)
 
 
 def test_spaces_differ_only_in_what_both_state():

@@ -1,5 +1,6 @@
 """Feature files: ours, which follow TRIDENT's layout, and those of TRIDENT, CLAM, STAMP and NumPy."""
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -20,6 +21,8 @@ from hepascope.store.atomic import replacing
 # Where one slide has several, as in a CLAM folder, the earlier kind is used: it has the coordinates.
 SUFFIXES = (".h5", ".hdf5", ".pt", ".npy")
 FEATURE_NAMES = ("features", "feats", "patch_embeddings")
+MAX_TILES = 5_000_000
+MAX_WIDTH = 65_536
 
 
 @dataclass(frozen=True)
@@ -64,16 +67,19 @@ def open_features(path: Path) -> Iterator[FeatureFile]:
         raise
     except InputError as error:
         raise SlideError(str(error)) from None
-    except (OSError, ValueError, EOFError) as error:
+    except Exception as error:  # HDF5, NumPy and PyTorch each have error types of their own
         raise SlideError(f"{path} is not a readable feature file ({error}). Extract or copy it again.") from None
 
 
 def holds_only_coordinates(path: Path) -> bool:
     """CLAM and TRIDENT keep such files in a `patches` folder beside the features."""
-    if path.parent.name != "patches" or not h5py.is_hdf5(path):
+    if path.parent.name != "patches":
         return False
-    with h5py.File(path, "r", locking=False) as file:
-        return not any(name in file for name in FEATURE_NAMES)
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            return not any(name in file for name in FEATURE_NAMES)
+    except OSError:  # of another kind or damaged, which opening it as features will report
+        return False
 
 
 def write_features(
@@ -147,6 +153,12 @@ def _from_torch(path: Path) -> FeatureFile:
 def _checked(path: Path, features: Any, coords: Any = None, facts: Mapping[str, Any] | None = None) -> FeatureFile:
     if not hasattr(features, "shape") or features.dtype.kind not in "fiu":
         raise SlideError(f"{path} does not hold its features as one array of numbers.")
+    # A file of a few kilobytes can declare any shape, and HDF5 would fill it with zeros.
+    if math.prod(features.shape[:-1]) > MAX_TILES or math.prod(features.shape[-1:]) > MAX_WIDTH:
+        raise SlideError(
+            f"{path} holds an array of shape {features.shape}, past the limit of {MAX_TILES:,} tiles of "
+            f"{MAX_WIDTH:,} values. Check that it holds one slide's tile features."
+        )
     if features.ndim == 1:  # one vector for the whole slide is a bag of one
         features, coords = features[:].reshape(min(len(features), 1), len(features)), None
     elif features.ndim == 3 and len(features) == 1:

@@ -33,10 +33,11 @@ _CELLVIT_TYPES = {
     "epithelial": "epithelial",
 }
 _SUBPIXEL_BITS = 4
+_MAX_COORDINATE = 1e7
 
 
 @dataclass(frozen=True)
-class _Polygons:
+class Polygons:
     corners_um: list[np.ndarray]
     centres_um: np.ndarray
     types: np.ndarray
@@ -68,7 +69,7 @@ def import_nuclei(
     `source_mpp` is the size of the file's pixels. By default it follows from the slide and the file's magnification.
     The other arguments are those of `segment_slide`.
     """
-    polygons = _read(source, slide.mpp, source_mpp)
+    polygons = read_polygons(source, slide.mpp, source_mpp)
     tissue = survey.region
     if len(polygons.types) and (share := tissue.holds(polygons.centres_um).mean()) < MIN_SHARE_ON_TISSUE:
         raise SlideError(
@@ -83,7 +84,7 @@ def import_nuclei(
         )
 
 
-def _read(source: Path, slide_mpp: float, source_mpp: float | None) -> _Polygons:
+def read_polygons(source: Path, slide_mpp: float, source_mpp: float | None) -> Polygons:
     try:
         if source.stat().st_size > MAX_FILE_BYTES:
             raise SlideError(f"{source.name} is over 2 GB, too large to import. Use the bundled network instead.")
@@ -98,10 +99,10 @@ def _read(source: Path, slide_mpp: float, source_mpp: float | None) -> _Polygons
             raise SlideError(f"{source.name} has the type {unknown.pop()!r}, which is not one of PanNuke's.")
         corners_um = [(cell["contour"] + 0.5) * (source_mpp or mpp) for cell in cells]
         centres_um = np.reshape([corners.mean(axis=0) for corners in corners_um], (-1, 2))
-        return _Polygons(corners_um, centres_um, np.array([codes[cell["type"]] for cell in cells], int))
+        return Polygons(corners_um, centres_um, np.array([codes[cell["type"]] for cell in cells], int))
     except SlideError:
         raise
-    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
         raise SlideError(
             f"{source.name} cannot be read as HoVer-Net's JSON or CellViT's cells.json "
             f"({type(error).__name__}: {error}). Give the file that holds the contours, uncompressed."
@@ -112,8 +113,10 @@ def _compacted(entry: dict[str, Any]) -> dict[str, Any]:
     """As Python lists, a million contours would take several gigabytes."""
     if "contour" not in entry:
         return entry
-    corners = np.asarray_chkfinite(entry["contour"], np.float32).reshape(max(1, len(entry["contour"])), 2)
-    return {"contour": corners, "type": entry.get("type")}
+    corners = np.array(entry["contour"], float).reshape(max(1, len(entry["contour"])), 2)
+    if not np.abs(corners).max() < _MAX_COORDINATE:
+        raise ValueError("a contour has corners that cannot be pixels of a slide")
+    return {"contour": corners.astype(np.float32), "type": entry.get("type")}
 
 
 def _cellvit_codes(type_map: dict[str, str], source: Path) -> dict[int | None, int]:
@@ -125,4 +128,6 @@ def _cellvit_codes(type_map: dict[str, str], source: Path) -> dict[int | None, i
 
 def _processing_mpp(magnification: float | None, slide_mpp: float) -> float:
     """HoVer-Net counts pixels at its own magnification, a power of two from the scan's. 40x is about 0.25 µm/px."""
+    if magnification and not 1 <= magnification <= 200:
+        raise ValueError(f"{magnification} is no magnification")
     return slide_mpp * 2 ** round(math.log2(10 / magnification / slide_mpp)) if magnification else slide_mpp

@@ -5,8 +5,12 @@ from typing import Protocol
 
 import numpy as np
 
+from hepascope.errors import SlideError
+
 GLASS = 255
 MAX_DECODED_PIXELS = 300_000_000
+MAX_SIDE_PIXELS = 2_000_000
+MAX_SIDE_MM = 300
 CONVERT_ADVICE = "Convert it to a tiled TIFF, for example with `vips tiffsave IN OUT.tif --tile --pyramid`."
 SIMULATED_MARK = "Hepascope simulated slide"  # opens the description of each TIFF that the demo draws
 
@@ -42,6 +46,16 @@ class Backend(Protocol):
         """RGB or straight RGBA uint8 of a box inside the level, in that level's pixels. Called from many threads."""
 
     def close(self) -> None: ...
+
+
+def check_size(name: str, bounds: Box, mpp: float) -> None:
+    """The largest glass slides are 200 mm long. A grid of tiles over metres would fill the memory."""
+    side = max(bounds[2:])
+    if side > MAX_SIDE_PIXELS or side * mpp > 1000 * MAX_SIDE_MM:
+        raise SlideError(
+            f"{name} is {side:,} pixels across, or {side * mpp / 1000:,.0f} mm at {mpp:g} µm/px: past the limit of "
+            f"{MAX_SIDE_PIXELS:,} pixels and {MAX_SIDE_MM} mm. Check its pixel size, or export it in parts."
+        )
 
 
 class NotBrightfieldError(Exception):
