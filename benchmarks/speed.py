@@ -1,6 +1,7 @@
 """Time each command and Python function, beside the peers, and write the table for docs/speed.md.
 
-    python -m venv PEERS && PEERS/bin/pip install lazyslide transformers tiatoolbox
+    python -m venv PEERS && PEERS/bin/pip install tiatoolbox
+    PEERS/bin/pip install lazyslide transformers    # second, since their pins conflict
     python benchmarks/speed.py --peers PEERS/bin/python [--out TABLE.md] [PART ...]
 
 It takes about 40 minutes on two cores, which must be otherwise idle. Times are by the clock, from a command's start to

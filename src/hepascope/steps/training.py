@@ -23,6 +23,9 @@ from hepascope.store.study import Study
 from hepascope.validation.confounding import SITE_ONLY, batch_warnings
 from hepascope.validation.cross_validation import Experiment, HeldOut
 
+# On bags up to this size in all, attention trains in seconds too, and so the ensemble itself gets the site check.
+QUICK_BAG_VALUES = 50_000_000
+
 
 def build_experiment(
     enrolled: Enrolment, inputs: Inputs, splits: pd.DataFrame, settings: Settings, analysis: Mapping[str, str]
@@ -113,7 +116,13 @@ def _site_check(
     if splits.empty:
         return []
     other = replace(experiment, splits=splits, fingerprint=fingerprint(experiment.fingerprint, splits.values.tolist()))
-    # The site alone can say nothing about a site that it has not seen.
-    return [
-        (other, [each for each in recipes if (other.protocol != "sites" if each.name == SITE_ONLY else each.is_quick)])
-    ]
+    values = sum(bag.tiles * bag.space.width for case in experiment.patients.cases for bag in case.bags)
+
+    def is_checked(recipe: Recipe) -> bool:
+        if recipe.name == SITE_ONLY:  # it can say nothing about a site that it has not seen
+            return other.protocol != "sites"
+        if recipe.parts:
+            return all(map(is_checked, recipe.parts))
+        return recipe.is_quick or (recipe.name == "abmil" and values <= QUICK_BAG_VALUES)
+
+    return [(other, list(filter(is_checked, recipes)))]
