@@ -202,5 +202,5 @@ def test_the_papers_networks_have_their_size_and_train(case_of, monkeypatch, nam
     monkeypatch.setattr("hepascope.models.duxplore.micro.SCORED_DRAWS", 1)
     member.fit(with_deaths(cases), with_deaths(cases[:2]), seed=0)
     assert sum(parameter.numel() for parameter in member.network.parameters()) == parameters
-    assert member.network.embed[0].network.conv1.weight.grad.abs().sum() > 0
+    assert all(parameter.grad.any() for parameter in member.network.parameters() if parameter.ndim > 1)
     assert np.ptp(member.predict(cases[:2])) > 0

@@ -44,7 +44,8 @@ class Backbone(Encoder):
         import timm
 
         super().__init__()
-        self.network = timm.create_model(name, in_chans=channels, num_classes=0)
+        # With its residual branches starting at zero, as timm has them, it would see only every 32nd pixel at first.
+        self.network = timm.create_model(name, in_chans=channels, num_classes=0, zero_init_last=False)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         return self.network(images.float())
