@@ -36,8 +36,8 @@ _PLATE_PITCH_UM = 40.0
 class Design:
     patients: Sequence[int]  # in each of ARRANGEMENTS
     signal: str = "arrangement"  # or "coarse"
-    windows: int = 4
-    planted: int = 4  # how many of the windows show the subtype
+    windows: int = 2
+    planted: int = 2  # how many of the windows show the subtype
     shuffled: bool = False  # every nucleus is then moved to a random place
 
 

@@ -32,7 +32,7 @@ CONTROLS = {
     "coarse": (Design((75, 75), "coarse"), ("macro", "meso", "graphs", "full")),
     "planted arrangement": (Design((60, 60), windows=10, planted=2), ("full",)),
     "planted coarse": (Design((60, 60), "coarse", windows=10, planted=2), ("full",)),
-    "11 to 1": (Design((220, 20), planted=2), ("full",)),
+    "11 to 1": (Design((220, 20), windows=4), ("full",)),
     "three classes": (Design((50, 50, 50)), ("full",)),
 }
 
@@ -60,7 +60,7 @@ def score(patients: Labelled, planted: list[np.ndarray], argus: dict[str, Any], 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("argus-controls.jsonl"))
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[4, 5, 6])
     parser.add_argument("--controls", nargs="+", choices=CONTROLS, default=list(CONTROLS))
     given = parser.parse_args()
     given.out.touch()

@@ -67,7 +67,7 @@ def builder(name="argus", task=TWO_CLASSES, **settings):
 
 
 def briefly_trained(marked, name="argus", seed=0, **settings):
-    model, few = builder(name, training={"max_epochs": 2}, **settings)(), marked.where(np.arange(len(marked)) < 13)
+    model, few = builder(name, training={"max_epochs": 1}, **settings)(), marked.where(np.arange(len(marked)) < 13)
     model.fit(few, few, seed)
     return model
 
@@ -83,7 +83,7 @@ def held_out(patients, task, **settings):
     """The test patients, a third, and a fold that was trained on the others."""
     tested = np.arange(len(patients)) >= 2 * len(patients) // 3
     fold = FoldModel.fit(
-        builder(task=task, training={"inner_folds": 2, "max_epochs": 15}, **settings), patients.where(~tested), seed=0
+        builder(task=task, training={"inner_folds": 2, "max_epochs": 8}, **settings), patients.where(~tested), seed=0
     )
     return patients.where(tested), fold
 

@@ -8,7 +8,7 @@ import torch
 
 from hepascope.cohort.splits import strata
 from hepascope.errors import InputError
-from hepascope.models.argus.inputs import VIEWS, Reader, Windows
+from hepascope.models.argus.inputs import VIEWS, Reader, Windows, window_count
 from hepascope.models.argus.network import ArgusNetwork
 from hepascope.models.argus.streams import Sizes
 from hepascope.models.bag_model import stratified_batches
@@ -28,10 +28,10 @@ SIZES: Mapping[Preset, Sizes] = {
         node_width=32,
         node_attention=8,
         readout_attention=16,
-        dropout=0.1,
+        dropout=0,
         training_nodes=32,
-        jitter=0.7,
-        least_batches=4,
+        jitter=1,
+        least_batches=8,
     ),
     "paper": Sizes(
         width=768,
@@ -55,7 +55,7 @@ SIZES: Mapping[Preset, Sizes] = {
 class Argus(Model):
     schedules = {
         "compact": Schedule(
-            max_epochs=30, patience=8, patients_per_batch=16, tiles_per_bag=64, learning_rate=3e-3, decay="cosine"
+            max_epochs=30, patience=15, patients_per_batch=16, tiles_per_bag=64, learning_rate=6e-3, decay="cosine"
         ),
         "paper": Schedule(
             max_epochs=100,
@@ -89,7 +89,7 @@ class Argus(Model):
             while len(batches) < self.sizes.least_batches:
                 batches += stratified_batches(groups, schedule.patients_per_batch, random)
             for rows in batches:
-                batch = list(self._samples([train.cases[row] for row in rows], random))
+                batch = [self._training_sample(train.cases[row], random) for row in rows]
                 yield self.task.loss(self.network(batch)[0], targets[rows])
 
         def validation_loss() -> torch.Tensor:
@@ -131,6 +131,11 @@ class Argus(Model):
             # By the spread between windows. That between nuclei is far wider for arrangement, and would bury it.
             nodes = (sample.nodes[sample.nodes[:, 0, -1] > 0] for sample in self._samples(cases, random))
             self.network.graphs.scaling.fit(each[..., :-1].mean(axis=1, dtype=float) for each in nodes)
+
+    def _training_sample(self, case: Case, random: np.random.Generator) -> Windows:
+        """Of a random size, so that even a small slide is seldom seen the same way twice."""
+        windows = min(self.schedule.tiles_per_bag, int(random.integers(window_count(case))) + 1)
+        return self.reader.sample(case, windows, self.sizes.training_nodes, random)
 
     def _samples(self, cases: Sequence[Case], random: np.random.Generator) -> Iterator[Windows]:
         windows, nodes = self.schedule.tiles_per_bag, self.sizes.training_nodes
