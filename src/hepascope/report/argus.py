@@ -26,7 +26,7 @@ from hepascope.report.wording import p_value
 from hepascope.slides.survey import survey_slide
 
 WINDOWS_SHOWN = 2
-_STRIP_ASPECT = 2  # a needle biopsy's map is given the page's whole width
+_STRIP_ASPECT = 2  # a needle biopsy's map goes above its windows, not beside them
 _NO_NUCLEI = pd.DataFrame({"x_um": [], "y_um": [], "type": [], "outline": []})
 
 
