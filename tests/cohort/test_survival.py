@@ -107,6 +107,8 @@ CLEAR = {
     "Chinese dates": table("患者编号,手术日期,末次随访时间,死亡", *dated(lambda d: f"{d.year}年{d.month}月{d.day}日")),
     "date of death": "patient,surgery date,date of death,last follow-up,status\n"
     "001,2019-03-05,2020-03-19,2021-01-01,dead\n002,2018-11-25,,2022-06-17,alive\n003,2020-01-15,2020-05-16,,dead\n",
+    "date of death, and no event": "patient,surgery date,date of death,last follow-up\n"
+    "001,2019-03-05,2020-03-19,\n002,2018-11-25,-,2022-06-17\n003,2020-01-15,2020-05-16,2020-03-01\n",
     "workbook": [["Cohort"], [], ["patient", "time_days", "event"], *zip([1, 2, 3], DAYS, EVENTS, strict=True)],
     "workbook dates": [DATES.split(","), *zip(SLIDES, *dated(lambda d: datetime(d.year, d.month, d.day)), strict=True)],
 }
@@ -122,6 +124,20 @@ AMBIGUOUS = {
     "R's 1 and 2": (events("event", 2, 1), "--event 'event=VALUE'", {"event": "event=2"}),
     "other words": (events("État", "décédé", "vivant"), "--event COLUMN=VALUE.*'État'", {"event": "état=DÉCÉDÉ"}),
     "plus and minus": (events("death", "+", "-"), "--event 'death=VALUE'", {"event": "death=+"}),
+    "a legend in the header": (events("Event (0=died)", 0, 1), "holds '0'.*=VALUE", {"event": "Event (0=died)=0"}),
+    "a Chinese legend": (
+        table("患者编号,OS（月）,生存状态（0=存活，1=死亡）", MONTHS, [1, 0, 1]),
+        "--event '生存状态（0=存活，1=死亡）=VALUE'",
+        {"event": "生存状态（0=存活，1=死亡）=1"},
+    ),
+    "alive, yes or no": (events("alive", "no", "yes"), "--event 'alive=VALUE'", {"event": "alive=no"}),
+    "only recurrence": (table("patient,RFS_days,recurrence", DAYS, [1, 0, 1]), "--endpoint RFS", {"endpoint": "RFS"}),
+    "dates of death beside an unknown column of deaths": (
+        "patient,surgery date,date of death,last follow-up,转归\n"
+        "001,2019-03-05,2020-03-19,,死亡\n002,2018-11-25,,2022-06-17,存活\n003,2020-01-15,,2020-05-16,死亡\n",
+        "--event COLUMN=VALUE",
+        {"event": "转归=死亡", "end_date": "date of death,last follow-up"},
+    ),
     "no unit": (CLEAN.replace("time_days", "time"), "122 to 1300.*--time-unit", {"time_unit": "days"}),
     "OS.time outside TCGA": (table("patient,OS.time,OS", DAYS, [1, 0, 1]), "--time-unit", {"time_unit": "days"}),
     "unknown time": (CLEAN.replace("time_days", "Tage"), "--time COLUMN", {"time": "Tage", "time_unit": "days"}),
@@ -268,6 +284,11 @@ def test_notes_say_how_the_table_was_read(cohort_of):
         "Event: 'status' is 'Dead'; censored: 'alive'.",
         "Time: 'time_days', in days.",
     ]
+
+
+def test_an_unknown_date_of_death_is_not_taken_for_being_alive(cohort_of):
+    cohort = cohort_of(SLIDES, CLEAR["date of death, and no event"].replace("2020-05-16", "unknown"))
+    assert cohort.patients["event"].to_dict() == {"001": True, "002": False}
 
 
 def test_a_named_patient_column_marks_the_header(cohort_of):

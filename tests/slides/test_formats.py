@@ -1,5 +1,4 @@
 import tracemalloc
-from types import SimpleNamespace
 
 import imagecodecs
 import numpy as np
@@ -137,9 +136,11 @@ def test_closed_formats_say_how_to_convert(tmp_path, name):
         open_slide(tmp_path / name)
 
 
-def test_a_plug_in_can_read_a_closed_format(write_slide, picture, monkeypatch):
-    plugin = SimpleNamespace(load=lambda: formats.TiffBackend)
-    monkeypatch.setattr(formats, "entry_points", lambda group, name: [plugin] * (name == "kfb"))
+def test_a_plug_in_can_read_a_closed_format(write_slide, picture, tmp_path, monkeypatch):
+    (installed := tmp_path / "kfb_reader-1.dist-info").mkdir()
+    (installed / "METADATA").write_text("Name: kfb-reader\n")
+    (installed / "entry_points.txt").write_text("[hepascope.readers]\nkfb = hepascope.slides.tiff:TiffBackend\n")
+    monkeypatch.syspath_prepend(tmp_path)
     assert np.array_equal(whole(write_slide(picture, name="a.kfb")), picture)
 
 

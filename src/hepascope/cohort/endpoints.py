@@ -22,7 +22,8 @@ ALIKE = {"RFS": ("RFS", "DFS", "DFI"), "DFS": ("DFS", "DFI", "RFS"), "PFS": ("PF
 _UNITS = {"days": "days?|天数?|日", "months": "months?|mos?|个?月数?", "years": "years?|yrs?|年"}
 _DATE_PARTS = ("day", "month", "year", "years", "d", "m", "y", "年", "月", "日")  # or an age, but seldom a time
 _DEATH = "(is)?(dead|death|died|deceased)|(是否)?死亡"
-_VITAL_STATUS = "(demographic)?vitalstatus(demographic)?|patientsvitalstatus|fustat"
+_VITAL_STATUS = "(demographic)?vitalstatus(demographic)?|patientsvitalstatus|fustat|(is)?alive|(是否)?存活"
+_LEGEND = re.compile(r"\s*[(（\[][^=:：＝]*[=:：＝].*")
 
 # Event columns in order of preference, and whether the name fixes that 1 and "yes" mean the event.
 _EVENT_NAMES = (
@@ -57,6 +58,9 @@ def time_endpoint(name: str) -> str | None:
 
 def event_endpoint(name: str) -> tuple[str, int, bool] | None:
     """For a column named like an event: its endpoint, its rank among such names, and whether 1 means the event."""
+    if (bare := _LEGEND.sub("", name)) != name:  # "Event (0=died)": the legend may say either
+        named = event_endpoint(bare)
+        return named and (named[0], named[1], False)
     key = name_key(name)
     if re.fullmatch(f"({_DEATH})(event)?", key):
         return OVERALL, 2, True

@@ -24,6 +24,7 @@ _CENSORED = frozenset(
 )
 _YES = frozenset({"1", "yes", "y", "true", "是", "有"})
 _NO = frozenset({"0", "no", "n", "false", "否", "无"})
+_UNKNOWN = frozenset({"unknown", "?", "未知", "不详"})
 _CDR_TIMES = frozenset({"ostime", "dsstime", "dfitime", "pfitime"})
 
 
@@ -94,7 +95,12 @@ class _Reader:
         event, values = split_condition(rows, settings.event, "--event") if settings.event else (None, [])
         if event and settings.endpoint:
             raise InputError("Give either --endpoint or --event, not both.")
-        event = event or self._event_column(time, self._endpoint())
+        try:
+            event = event or self._event_column(time, self._endpoint())
+        except NoOutcomeError:
+            if not (death := self._only_record_of_deaths()):
+                raise
+            return self._from_dates(death, self._deaths_by_date(death))
         events = self._events(event, values)
         if settings.start_date or settings.end_date:
             return self._from_dates(event, events)
@@ -142,9 +148,11 @@ class _Reader:
             return best[0]
         problem = f"{listed(best)} could each be" if best else "No column is known to be"
         wanted = f" that goes with {time!r}" if time else f" of {asked}" if self.settings.endpoint else ""
+        others = sorted(filter(None, timed - endpoints))
+        instead = f", or --endpoint {' or '.join(others)}" if others and not time else ""
         raise (InputError if best or wanted or timed - {None} else NoOutcomeError)(
             f"{problem} the event{wanted}. Give --event COLUMN=VALUE, with the "
-            f"value that means the event happened. The columns are {listed(self.rows.columns, 30)}."
+            f"value that means the event happened{instead}. The columns are {listed(self.rows.columns, 30)}."
         )
 
     def _time_column(self, event: str) -> str | None:
@@ -200,6 +208,19 @@ class _Reader:
             self.warnings.append(f"In {column!r}, all of {listed(censored)} count as censored.")
         return cells.map(meanings).astype(float)
 
+    def _only_record_of_deaths(self) -> str | None:
+        """The column of dates of death, unless another says "dead", perhaps of patients whose date is not known."""
+        has_start = self.settings.start_date or known_column(self.rows, columns.START_DATE)
+        death = known_column(self.rows, columns.DEATH_DATE) if has_start else None
+        return death if death and not _DIED & set(map(value_key, set(self.rows.fillna("").to_numpy().flat))) else None
+
+    def _deaths_by_date(self, column: str) -> pd.Series:
+        """Without an event column, a date of death is the event. "Unknown" there may be a death or none."""
+        cells = self.rows[column].dropna()
+        cells = cells[~cells.map(value_key).isin(_UNKNOWN)]
+        self.notes.append(f"Event: {column!r} holds a date; censored: it is empty.")
+        return cells.isin(present(cells)).astype(float)
+
     def _from_time(self, column: str) -> pd.Series:
         unit = self.settings.time_unit or time_unit(column)
         times = self._numbers(column, thousands=unit in (None, "days"))
@@ -239,8 +260,8 @@ class _Reader:
         if self.settings.end_date:
             ends = [named_column(self.rows, name.strip(), "--end-date") for name in self.settings.end_date.split(",")]
         else:
-            overall = _endpoint_of_event(event) in (OVERALL, UNSTATED)
             ends = known_columns(self.rows, columns.DEATH_DATE)[:1]
+            overall = event in ends or _endpoint_of_event(event) in (OVERALL, UNSTATED)
             ends.append(self._date_column(None, columns.FOLLOW_UP_DATE if overall else (), "--end-date"))
         if len(ends) > 2:
             raise InputError("--end-date takes one column, or two: the date of the event, then of the last follow-up.")
