@@ -7,7 +7,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 
 from hepascope.errors import InputError
 
@@ -154,6 +163,13 @@ class Settings(CohortSettings, ModelSettings):
     device: str = "auto"
     scheduler: str | None = None
     tiles: TileSettings = TileSettings()
+
+    @field_validator("scheduler")
+    @classmethod
+    def _leaves_the_device_open(cls, scheduler: str | None, known: ValidationInfo) -> str | None:
+        if scheduler and known.data.get("device") not in ("auto", "cpu"):
+            raise ValueError("Leave out --device: each worker uses its own GPU, if it has one")
+        return scheduler
 
     @property
     def for_models(self) -> ModelSettings:

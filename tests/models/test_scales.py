@@ -82,3 +82,11 @@ def test_one_in_twenty_familiar_slides_is_far_and_so_is_a_shifted_cohort(width, 
     familiarity = Familiarity.load(tmp_path)
     assert 0.01 < np.mean(familiarity.distances(slides(2000)) > 1) < 0.09
     assert np.mean(familiarity.distances(slides(200, shift=random.choice([-1, 1], width))) > 1) > 0.9
+
+
+def test_a_group_in_which_all_have_died_stays_in_the_calibration():
+    months, survival = np.repeat([5, 100], 30), np.repeat([0.5, 0.9], 30)
+    patients = pd.DataFrame(
+        {"time_months": months, "event": months < 12} | {f"survival_{y}y": survival for y in (1, 3, 5)}
+    )
+    assert calibration_table(patients, ())["observed"].tolist() == [0, 1] * 3

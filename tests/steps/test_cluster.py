@@ -36,8 +36,9 @@ def cluster(tmp_path):
             process.wait()
 
 
-def test_a_cluster_gives_the_local_results_though_a_worker_is_killed(cluster, simulated, quick, tmp_path):
+def test_a_cluster_gives_the_local_results_though_a_worker_is_killed(cluster, simulated, quick, tmp_path, monkeypatch):
     address, workers = cluster
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # as the workers have
     flags = {"clinical": simulated.clinical, "task": "survival", "encoder": "stain-texture", **quick}
     flags |= {"models": "abmil,fractions"}
     local = hs.run(simulated.slides, out=tmp_path / "local", **flags)

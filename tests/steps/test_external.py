@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -142,3 +144,34 @@ def test_far_slides_are_marked_and_the_best_fold_is_labelled(study, second, tmp_
     assert (mean["far_from_training"].mean() < 0.15, (mean["spread"] > 0).all()) == (True, True)
     best = hs.predict(study[1].folder, second.folder, out=tmp_path / "B", fold_model="best").predictions
     assert (best["best_fold"].all(), best["spread"].max(), best["risk"].equals(mean["risk"])) == (True, 0, False)
+
+
+def test_a_covariate_in_a_smaller_unit_and_another_endpoint_are_not_passed_over(make_bags, quick, tmp_path):
+    first, second = (make_bags(tmp_path / str(seed), seed=seed) for seed in (0, 1))
+    size_mm = np.r_[3, np.linspace(15, 150, 59)]
+    first.table = first.table.rename(columns={"time_months": "ttr_months", "event": "recurred"}).assign(size=size_mm)
+    first.save()
+    flags = {"time": "ttr_months", "event": "recurred=1", "covariates": "size", "models": "clinical", **quick}
+    study = hs.run(first.folder, clinical=first.clinical, task="survival", out=tmp_path / "S", **flags).folder
+
+    def validate(size, **flags):
+        second.table.assign(size=size).to_csv(second.clinical, index=False)
+        return hs.predict(study, second.folder, clinical=second.clinical, own_ids=True, out=tmp_path / "V", **flags)
+
+    with pytest.raises(hs.InputError, match=r"trained on 'ttr_months', 'recurred=1'.*--time and --event"):
+        validate(size_mm)
+    with pytest.raises(hs.InputError, match="unit of training"):
+        validate(size_mm / 10, time="time_months", event="event")
+
+
+def test_another_covariate_keeps_the_models_that_do_not_read_it(study, quick, tmp_path):
+    cohort, copy = study[0], shutil.copytree(study[1].folder, tmp_path / "S")
+    written = {
+        name: (copy / f"models/{name}/fold-0-0.safetensors").stat().st_mtime_ns for name in ("abmil", "clinical")
+    }
+    flags = {"task": "survival", "models": "linear", "covariates": "stage", "overwrite": True, **quick}
+    hs.run(cohort.folder, clinical=cohort.clinical, out=copy, **flags)
+    kept = {
+        name: (copy / f"models/{name}/fold-0-0.safetensors").stat().st_mtime_ns == at for name, at in written.items()
+    }
+    assert kept == {"abmil": True, "clinical": False}

@@ -3,6 +3,8 @@ import pandas as pd
 import pytest
 
 import hepascope as hs
+from hepascope.stats.intervals import Estimate
+from hepascope.validation.confounding import SiteCheck
 
 
 @pytest.fixture
@@ -78,3 +80,22 @@ def test_sites_cannot_be_held_out_without_sites_or_by_a_split_that_divides_them(
     cohort.save()
     with pytest.raises(hs.InputError, match="two or more sites"):
         run(group_by="site")
+
+
+def test_one_large_site_beside_a_small_one_is_not_held_out_and_raises_no_warning(run, cohort):
+    cohort.table = cohort.table.drop(columns="label").assign(site=np.where(np.arange(150) < 135, "large", "small"))
+    cohort.save()
+    metrics = run().metrics
+    assert (metrics["warnings"], "no site could be held out" in metrics["site_verdict"]) == ([], True)
+    assert "One site holds 90%" in " ".join(run(group_by="site", overwrite=True).metrics["warnings"])
+
+
+def test_a_primary_model_that_was_not_checked_answers_for_its_worst_part():
+    def check(**held_out):
+        mixed = {"ensemble": 0.8, "linear": 0.7, "covariance": 0.8, "abmil": 0.55}
+        both = ({name: Estimate(c, c - 0.1, c + 0.1) for name, c in each.items()} for each in (mixed, held_out))
+        return SiteCheck("C-index", 6, "ensemble", *both, inseparable=False)
+
+    assert "covariance falls from 0.800 to 0.250" in check(linear=0.7, covariance=0.25).warnings[0]
+    assert check(linear=0.7, covariance=0.25, ensemble=0.79).warnings == []
+    assert "ensemble itself was not scored both ways" in check(linear=0.7, covariance=0.8, abmil=0.4).verdict

@@ -12,7 +12,7 @@ from hepascope.models.tasks import Survival
 from hepascope.settings import ModelSettings, Settings
 from hepascope.steps.enrolment import enrol
 from hepascope.steps.inspection import load_bags
-from hepascope.validation.cross_validation import Experiment, cross_validate
+from hepascope.validation.cross_validation import Experiment, HeldOut, held_out_fold
 
 
 @pytest.fixture
@@ -53,7 +53,10 @@ def test_twenty_shuffles_of_lihc_outcomes_average_chance(real_data, workbook, tm
         patients = Labelled([cases[patient] for patient in real.index], shuffled)
         splits = make_splits(shuffled, 5, 1, seed)
         experiment = Experiment(Survival(), patients, slides, splits, ModelSettings(), seed, str(seed))
-        held_out = cross_validate(Recipe(name="linear"), experiment, tmp_path, torch.device("cpu"), lambda: None)
+        linear, cpu = Recipe(name="linear"), torch.device("cpu")
+        held_out = HeldOut.joined(
+            [held_out_fold(linear, experiment, *at, tmp_path, cpu) for at in experiment.test_folds]
+        )
         scores.append(held_out.fold_scores["c_index"].mean())
     print(f"mean C-index of {len(scores)} shuffles: {np.mean(scores):.4f}")
     assert np.mean(scores) == pytest.approx(0.5, abs=0.02)

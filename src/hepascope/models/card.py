@@ -18,6 +18,7 @@ from hepascope.store.study import FORMAT, check_format
 CARD = "model.json"
 FAMILIARITY = "familiarity.safetensors"
 OUTCOME_KEYS = ("endpoint", "time", "event", "label")
+RANGE_QUANTILES = [0, 0.05, 0.95, 1]
 
 
 class ModelCard(Strict):
@@ -38,7 +39,7 @@ class ModelCard(Strict):
     patients: int
     training_slides: tuple[str, ...]  # content hashes, which name nobody
     training_patients: tuple[str, ...]  # digests of their ids
-    covariates: dict[str, tuple[float, float] | tuple[str, ...]]  # each one's range, or else its levels
+    covariates: dict[str, tuple[float, ...] | tuple[str, ...]]  # each one's RANGE_QUANTILES, or else its levels
     outcome: dict[str, str]  # the flags that chose it
     simulated: bool
     recalibrated_on: int = 0  # patients of another cohort, to whom the scales were fitted anew
@@ -59,10 +60,10 @@ def patient_digest(patient: str) -> str:
     return fingerprint("patient", id_key(patient))
 
 
-def covariate_ranges(covariates: pd.DataFrame) -> dict[str, tuple[float, float] | tuple[str, ...]]:
+def covariate_ranges(covariates: pd.DataFrame) -> dict[str, tuple[float, ...] | tuple[str, ...]]:
     known = {str(name): values.dropna() for name, values in covariates.items()}
     return {
-        name: (values.min(), values.max()) if values.dtype == float and len(values) else tuple(sorted(set(values)))
+        name: tuple(values.quantile(RANGE_QUANTILES) if values.dtype == float and len(values) else sorted(set(values)))
         for name, values in known.items()
     }
 

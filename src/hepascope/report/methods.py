@@ -2,7 +2,7 @@
 
 from importlib.metadata import version
 
-from hepascope.models.catalogue import MODELS
+from hepascope.models.catalogue import ENSEMBLE_PARTS, MODELS
 from hepascope.report.summary import StudySummary
 from hepascope.report.wording import cohort_sentence, counted, event_noun
 from hepascope.settings import MONTE_CARLO
@@ -33,13 +33,16 @@ def _features(summary: StudySummary) -> str:
     return (
         f"Tissue was found by Otsu's method and cut into tiles of {tiles.size_px} pixels at {tiles.mpp:g} µm per pixel "
         f"with at least {tiles.min_tissue:.0%} tissue; inked, blurred and folded tiles were left out. Each tile was "
-        f"encoded as {card.space.width} values by {card.encoder.name}{source}. {pooling}"
+        f"{'stain-normalised and ' * tiles.normalise_stain}encoded as {card.space.width} values by "
+        f"{card.encoder.name}{source}. {pooling}"
     )
 
 
 def _models(summary: StudySummary) -> str:
     primary, *others = summary.findings.models
     described = [f"The primary model, {primary}, is {MODELS[primary].method}."]
+    if parts := [name for name in others if primary == "ensemble" and name in ENSEMBLE_PARTS[summary.card.task]]:
+        described.append(f"Its parts are {', '.join(parts)}.")
     return " ".join(described + [f"The model {name} is {MODELS[name].method}." for name in others])
 
 
@@ -67,11 +70,21 @@ def _validation(summary: StudySummary) -> str:
     repeated = f", {repeats} times over" if repeats > 1 else ""
     return (
         f"{splits}{repeated} (seed {settings.seed}). Each training fold was split again into "
-        f"{settings.training.inner_folds} parts; one model was fitted with each part for validation, which chose "
-        "its penalty or epoch, and their scores were averaged. No test patient informed scaling, fitting, stopping "
+        f"{settings.training.inner_folds} parts; one model was fitted without each part, and their scores were "
+        "averaged. That part chose a network's epoch; ridge models averaged over penalties by marginal likelihood. "
+        "No test patient informed scaling, fitting, stopping "
         "or a cut-off, and each was scored once per repeat. Scores are means over test folds, with 95% t-intervals "
-        "widened for the overlap between training sets (Nadeau and Bengio, 2003)."
+        "widened for the overlap between training sets (Nadeau and Bengio, 2003)." + _site_check(summary)
     )
+
+
+def _site_check(summary: StudySummary) -> str:
+    findings = summary.findings
+    if not findings.site_check:
+        return ""
+    way = "sites mixed" if findings.protocol == "sites" else "whole sites held out"
+    again = f", and {', '.join(findings.other_protocol)} were also scored with {way}" * bool(findings.other_protocol)
+    return f" To check for confounding, a model was given the site alone{again}."
 
 
 def _statistics(summary: StudySummary) -> str:

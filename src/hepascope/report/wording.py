@@ -9,11 +9,11 @@ import pandas as pd
 from hepascope.settings import CohortSettings
 from hepascope.stats.curves import median_follow_up
 from hepascope.stats.intervals import Estimate
+from hepascope.validation.confounding import CHANCE
 
 if TYPE_CHECKING:
     from hepascope.report.summary import StudySummary
 
-CHANCE = 0.5
 # The names that a column of deaths, or of the time to them, goes by. Any other endpoint is called an event.
 _DEATH = re.compile(
     r"^(os|dss)([\W_]|$)|^(event|status)(=|$)|dea[dt]|died|deceased|vital|surviv|censor|死亡|生存", re.IGNORECASE

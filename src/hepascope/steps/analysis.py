@@ -16,7 +16,13 @@ from hepascope.steps.extraction import with_earlier_measures
 from hepascope.steps.inputs import gather_inputs
 from hepascope.steps.planning import check_plan, check_splits, choose_models, plan_splits, with_models
 from hepascope.steps.publishing import conclusion, publish
-from hepascope.steps.rerun import analysis_fingerprints, outdated_inputs, refuse_replacing, with_finished_models
+from hepascope.steps.rerun import (
+    analysis_fingerprints,
+    outdated_inputs,
+    refuse_replacing,
+    still_current,
+    with_finished_models,
+)
 from hepascope.steps.results import RunResult
 from hepascope.steps.setup import settle_encoder, write_settings
 from hepascope.steps.sources import store_sources
@@ -63,10 +69,8 @@ def analyse(enrolled: Enrolment, settings: Settings, study: Study, overwrite: bo
             refuse_replacing(
                 study, [card.analysis for card in finished], analysis, outdated_inputs(finished, experiment)
             )
-        elif outdated_inputs(finished, experiment) or any(
-            card.analysis != analysis or card.recipe not in chosen.recipes for card in finished
-        ):
-            study.clear_analysis()
+        elif len(current := still_current(finished, chosen.recipes, experiment, analysis)) < len(finished):
+            study.clear_analysis(keep=current)
         write_settings(study, "study", settings, encoder)
         write_table(final.table(), study.root / "slides.csv")
         other_splits = check_splits(final.cohort, splits, settings)

@@ -15,6 +15,7 @@ from hepascope.steps.enrolment import Enrolment
 from hepascope.steps.inputs import available_inputs
 from hepascope.steps.inspection import refuse_copies
 from hepascope.store.study import Study
+from hepascope.validation.confounding import MOST_TESTED_SHARE
 
 # Fewer, and some inner split would have no death or no member of a class on one of its sides.
 FEWEST_IN_TRAINING = 2
@@ -93,7 +94,11 @@ def check_splits(cohort: Cohort, main: pd.DataFrame, settings: Settings) -> pd.D
     except InputError:
         return main[:0]
     splits.loc[splits["fold"].isin([fold for _, fold in _untrainable(splits, patients)]), "fold"] = ALWAYS_TRAINED
-    return splits if (splits["fold"] >= 0).any() else main[:0]
+    # A model that trained on a few patients loses for that reason, and one tested on a few by luck.
+    splits.loc[splits["fold"].map(splits["fold"].value_counts(normalize=True)) > MOST_TESTED_SHARE, "fold"] = (
+        ALWAYS_TRAINED
+    )
+    return splits if (splits["fold"] >= 0).mean() >= 1 - MOST_TESTED_SHARE else main[:0]
 
 
 def _untrainable(splits: pd.DataFrame, patients: pd.DataFrame) -> dict[tuple[int, int], str]:

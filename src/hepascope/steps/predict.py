@@ -12,6 +12,7 @@ from hepascope.cohort.table import read_table, write_table
 from hepascope.errors import InputError
 from hepascope.explain.subjects import Subjects
 from hepascope.models.card import ModelCard
+from hepascope.models.cases import Labelled
 from hepascope.models.recipes import check_names, expanded
 from hepascope.report.summary import StudySummary
 from hepascope.report.wording import counted
@@ -33,7 +34,7 @@ from hepascope.steps.sources import store_sources, usable
 from hepascope.steps.trained import encoder_folder, finished_names, trained_models
 from hepascope.store.fingerprint import fingerprint
 from hepascope.store.study import Study
-from hepascope.validation.confounding import SITE_ONLY
+from hepascope.validation.confounding import SITE_ONLY, batch_warnings
 from hepascope.validation.external import validate_externally
 
 FLAGS = (
@@ -99,7 +100,9 @@ def predict(
             write_table(table, target.root / f"{name}.csv")
         say(f"Scored {counted(len(sheet.cases), 'patient')}: {target.root / 'predictions.csv'}")
         everyone = pd.DataFrame(index=list(sheet.cases))
-        subjects = _subjects(_with_mapping_model(frozen, source, settings), sheet, everyone, final, settings, target)
+        subjects = _subjects(
+            _with_mapping_model(frozen, source, settings), sheet, everyone, final, inputs.readers, settings, target
+        )
         write_patient_pages(target, card, sheet, final, subjects, own_ids)
 
         if not (settings.task and len(final.cohort.patients)):
@@ -111,17 +114,18 @@ def predict(
         known = sheet.scores_of(final.cohort.patients.index)
         task = frozen.models[card.name].task
         findings = validate_externally(task, known, final.cohort.patients, final.cohort.covariates)
+        batches = batch_warnings(Labelled([sheet.cases[each] for each in findings.outcomes.index], findings.outcomes))
         summary = StudySummary(
             settings,
             final.cohort,
             final.table(),
             overlays=final.overlays(),
             card=card.model_copy(update={"simulated": sheet.simulated}),
-            findings=replace(findings, input_warnings=sheet.warnings),
+            findings=replace(findings, input_warnings=[*sheet.warnings, *batches]),
             left_out={},
             components=inputs.readers.describe(frozen.needs),
         )
-        subjects = _subjects(frozen, sheet, final.cohort.patients, final, settings, target)
+        subjects = _subjects(frozen, sheet, final.cohort.patients, final, inputs.readers, settings, target)
         metrics = write_findings(target, summary, subjects)
     if recalibrate:
         recalibration.recalibrate(source, Study.at(recalibrate), frozen.models, known, final)
@@ -189,16 +193,18 @@ def _subjects(
     sheet: ScoreSheet,
     outcomes: pd.DataFrame,
     enrolled: Enrolment,
+    readers: Readers,
     settings: Settings,
     target: Study,
 ) -> Subjects:
-    slides = [(entry.slide, entry.identity, entry.mpp) for entry in usable(enrolled.entries)]
+    slides = [(entry.slide, entry.identity, entry.file_identity, entry.mpp) for entry in usable(enrolled.entries)]
+    seen = fingerprint(slides, enrolled.patient_of_slide().tolist(), readers.fingerprints)
     return Subjects(
         cases={patient: sheet.cases[patient] for patient in outcomes.index},
         outcomes=outcomes,
         scores={name: own.table().set_axis(outcomes.index) for name, own in sheet.scores_of(outcomes.index).items()},
         panels=lambda name: iter([(frozen.models[name].folds, list(outcomes.index))]),
-        fingerprints={name: fingerprint(frozen.fingerprint, name, slides) for name in frozen.models},
+        fingerprints={name: fingerprint(frozen.fingerprint, name, seen) for name in frozen.models},
         open_slide=slide_opener(enrolled),
         settings=settings,
         folder=target.explanations,

@@ -46,6 +46,7 @@ def recalibrate(
             "training_slides": tuple(sorted({*card.training_slides, *slides})),
             "training_patients": tuple(sorted({*card.training_patients, *map(patient_digest, outcomes.index)})),
         }
+        # Labelled first: a copy that was stopped here must never pass for the model that was validated.
         card.model_copy(update=labelled).write(folder)
         for stem, fold, scores in zip(card.folds, model.folds, scored[name].scores, strict=True):
             replace(fold, scale=model.task.fit_scale(scores, outcomes)).save(folder / stem, identity)

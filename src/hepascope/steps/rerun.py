@@ -6,7 +6,7 @@ import pandas as pd
 
 from hepascope.errors import InputError
 from hepascope.models.card import ModelCard, stored_cards
-from hepascope.models.recipes import expanded
+from hepascope.models.recipes import Recipe, expanded
 from hepascope.runtime.progress import say
 from hepascope.settings import Settings
 from hepascope.steps.enrolment import Enrolment
@@ -48,6 +48,17 @@ def outdated_inputs(finished: Sequence[ModelCard], experiment: Experiment) -> li
         need for card in finished for need, was in card.inputs.items() if experiment.inputs.get(need, was) != was
     )
     return list(dict.fromkeys(INPUTS_IN_WORDS.get(need, need) for need in changed))
+
+
+def still_current(
+    finished: Sequence[ModelCard], wanted: Sequence[Recipe], experiment: Experiment, analysis: Mapping[str, str]
+) -> list[str]:
+    """The models that training again would only repeat."""
+    return [
+        card.name
+        for card in finished
+        if card.analysis == analysis and card.recipe in wanted and not outdated_inputs([card], experiment)
+    ]
 
 
 def refuse_replacing(

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import pandas as pd
+from scipy.stats import binom
 
 from hepascope.models.card import ModelCard
 from hepascope.models.cases import Case, patient_cases
@@ -14,6 +15,8 @@ from hepascope.steps.enrolment import Enrolment
 from hepascope.steps.frozen import FrozenModels
 from hepascope.steps.second_cohort import seen_in_training
 from hepascope.steps.sources import usable
+
+UNLIKELY = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,10 +90,12 @@ def _warnings(card: ModelCard, seen: pd.DataFrame, marks: pd.DataFrame, fold_mod
             f"A training patient's id is also that of {counted(count, 'new slide')}. If those are the same people, "
             "their scores flatter; if not, give --own-ids."
         )
-    if far := int(marks["far_from_training"].sum()):
+    # In a cohort a few are far by chance, and are only marked.
+    far = int(marks["far_from_training"].sum())
+    if far and binom.sf(far - 1, len(marks), 1 - FAMILIAR_SHARE) < UNLIKELY:
         found.append(
-            f"{far} of {counted(len(marks), 'slide')} lie far from the training slides (`far_from_training`), as "
-            f"{1 - FAMILIAR_SHARE:.0%} of a familiar cohort would. Check their stain, scanner and organ."
+            f"{far} of {counted(len(marks), 'slide')} lie far from the training slides (`far_from_training`); of "
+            f"familiar slides, {1 - FAMILIAR_SHARE:.0%} do. Check their stain, scanner and organ."
         )
     if card.recalibrated_on:
         found.append(f"This model was recalibrated to one hospital, on {card.recalibrated_on} of its patients.")

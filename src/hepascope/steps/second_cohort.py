@@ -1,13 +1,13 @@
 """Reading another hospital's table in a stored model's terms, and making sure that its patients are new."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import pandas as pd
 
 from hepascope.cohort.clinical import read_clinical
 from hepascope.cohort.columns import known_column, listed, name_key
-from hepascope.cohort.endpoints import OVERALL, event_endpoint
+from hepascope.cohort.endpoints import ALIKE, OVERALL, event_endpoint, time_endpoint
 from hepascope.cohort.values import value_key
 from hepascope.errors import InputError, NoOutcomeError
 from hepascope.models.card import OUTCOME_KEYS, ModelCard, patient_digest
@@ -17,7 +17,7 @@ from hepascope.steps.inspection import refuse_copies
 from hepascope.steps.sources import usable
 from hepascope.store.study import Study
 
-ODD_RANGES = 2  # a median this many training ranges outside the range is in another unit
+A_COHORT = 10  # patients, whose median is then unlikely to be one of training's extremes
 
 
 def enrol_new(settings: Settings, card: ModelCard, target: Study) -> tuple[Settings, Enrolment]:
@@ -28,7 +28,8 @@ def enrol_new(settings: Settings, card: ModelCard, target: Study) -> tuple[Setti
         return settings, enrol(settings, target)
     rows = read_clinical(settings).rows
     chosen = {"task": card.task, "covariates": _covariate_flags(settings, card, rows)}
-    settings = settings.model_copy(update=chosen | _outcome_flags(settings, card, rows))
+    outcome_flags = _outcome_flags(settings, card, rows)
+    settings = settings.model_copy(update=chosen | (outcome_flags or {}))
     try:
         enrolled = enrol(settings, target, keep_unlabelled=True)
     except NoOutcomeError:
@@ -37,6 +38,16 @@ def enrol_new(settings: Settings, card: ModelCard, target: Study) -> tuple[Setti
         settings = settings.model_copy(update={"task": None})  # new patients, of whom only covariates are known
         enrolled = enrol(settings, target, keep_unlabelled=True)
     cohort = enrolled.cohort
+    if settings.task == "survival":
+        if outcome_flags is None:
+            raise InputError(
+                f"The model was trained on {listed(card.outcome.values())}, which the table lacks. Say which of its "
+                "columns hold that same outcome, with --time and --event."
+            )
+        ours, theirs = _endpoint(card.outcome), _endpoint({key: getattr(settings, key) for key in OUTCOME_KEYS})
+        if ours and theirs and theirs not in ALIKE.get(ours, (ours,)):
+            other = f"The model was trained to predict {ours}, and is scored here on another endpoint, {theirs}."
+            cohort = replace(cohort, warnings=[*cohort.warnings, other])
     patients = cohort.patients
     if "label" in patients:
         patients = patients.assign(label=_as_levels(patients["label"], card.classes, settings.label or "COLUMN"))
@@ -91,15 +102,23 @@ def _covariate_flags(settings: Settings, card: ModelCard, rows: pd.DataFrame) ->
     return (*flags, *given.values())
 
 
-def _outcome_flags(settings: Settings, card: ModelCard, rows: pd.DataFrame) -> dict[str, str]:
-    """Unless told otherwise, the columns that training used; or, in a table without them, the same endpoint."""
+def _outcome_flags(settings: Settings, card: ModelCard, rows: pd.DataFrame) -> dict[str, str] | None:
+    """Unless told otherwise, the columns that training used, or else the same endpoint. None if neither is known."""
     if any(getattr(settings, key) for key in (*OUTCOME_KEYS, "start_date", "end_date")):
         return {}
     names = [value.partition("=")[0] for key, value in card.outcome.items() if key != "endpoint"]
     if all(known_column(rows, [name_key(name)]) for name in names):
         return card.outcome
-    endpoint = card.outcome.get("endpoint") or next((named[0] for name in names if (named := event_endpoint(name))), "")
-    return {"endpoint": endpoint} if endpoint not in ("", OVERALL) else {}
+    if not (endpoint := _endpoint(card.outcome)):
+        return None
+    return {} if endpoint == OVERALL else {"endpoint": endpoint}
+
+
+def _endpoint(flags: Mapping[str, str | None]) -> str:
+    """The one that these flags of a survival study name, or "" if they name columns that do not say."""
+    time, event = flags.get("time"), (flags.get("event") or "").partition("=")[0]
+    of_event = named[0] if event and (named := event_endpoint(event)) else ""
+    return flags.get("endpoint") or of_event or (time and time_endpoint(time)) or ("" if time or event else OVERALL)
 
 
 def _conformed(values: pd.Series, known: Sequence[float] | Sequence[str], column: str) -> pd.Series:
@@ -108,16 +127,17 @@ def _conformed(values: pd.Series, known: Sequence[float] | Sequence[str], column
     if isinstance(known[0], str):
         spelt = values.map(lambda value: value if isinstance(value, str) else f"{value:g}", na_action="ignore")
         return _as_levels(spelt, list(map(str, known)), column)
-    low, high = map(float, known)
+    low, usual_low, usual_high, high = map(float, known)
     if values.dtype != float:
         raise InputError(
             f"Column {column!r} holds {listed(values.dropna())}, where the model knows numbers from {low:g} to "
             f"{high:g}. Translate them with --levels '{column}:{values.dropna().iloc[0]}=NUMBER,...'."
         )
-    if not low - ODD_RANGES * (high - low) <= values.median() <= high + ODD_RANGES * (high - low):
+    least, most = (usual_low, usual_high) if values.count() >= A_COHORT else (low - abs(low) / 2, high + abs(high))
+    if not least <= values.median() <= most:
         raise InputError(
-            f"Column {column!r} is typically {values.median():g}, where the model knows {low:g} to {high:g}. Convert "
-            "it to the unit of training."
+            f"Column {column!r} is typically {values.median():g}, where most training patients had {usual_low:g} to "
+            f"{usual_high:g}. Convert it to the unit of training."
         )
     return values
 

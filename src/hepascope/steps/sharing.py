@@ -7,6 +7,7 @@ from hepascope.settings import Settings
 from hepascope.store.study import Study
 
 SLIDES_PER_WORKER = 4  # fewer do not repay its start
+ALL_THREADS = 1024  # a cluster's worker is held to its own cores
 
 
 def for_slides(settings: Settings, study: Study, to_do: int, in_study: int) -> Executor:
@@ -23,6 +24,8 @@ def for_slides(settings: Settings, study: Study, to_do: int, in_study: int) -> E
 def for_folds(settings: Settings, study: Study, folds: int, is_brief: bool) -> Executor:
     """Rounding depends on the number of threads, so that follows the study's `folds`, and not those left to do."""
     cores, on_cpu = cpu_count(), choose_device(settings.device).type == "cpu"
+    if settings.scheduler:
+        return Executor(study.root, settings.scheduler, settings.device, 0, ALL_THREADS)
     threads = max(1, cores // folds)
     workers = 0 if is_brief or cores == 1 else cores // threads if on_cpu else 1
     return Executor(study.root, settings.scheduler, settings.device, workers, threads)

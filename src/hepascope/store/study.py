@@ -3,8 +3,8 @@
 import json
 import re
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -150,14 +150,15 @@ class Study:
                 (self.root / stale).unlink(missing_ok=True)
         write_text(listing, json.dumps(names, indent=1))
 
-    def clear_analysis(self) -> None:
-        """Remove models and results. What was extracted from slides stays, and so do the user's own files."""
+    def clear_analysis(self, keep: Collection[str] = ()) -> None:
+        """Remove results, and all models but those to `keep`. What was extracted stays, as do the user's own files."""
         self.list_results(())
-        for pattern in ("model.json", "*fold-*.json", "*fold-*.safetensors", "familiarity.safetensors", "readers/*"):
-            for path in self.root.glob(f"models/*/{pattern}"):
-                path.unlink()
         for heat_map in self.explanations.glob("*/*.h5"):
             heat_map.unlink()
-        for folder in [*self.root.glob("models/*/readers/"), *self.root.glob("models/*/")]:
-            if not any(folder.iterdir()):
-                folder.rmdir()
+        own_files = ("model.json", "*fold-*.json", "*fold-*.safetensors", "familiarity.safetensors", "readers/*")
+        for folder in (folder for folder in self.models.glob("*/") if folder.name not in keep):
+            for path in [path for pattern in own_files for path in folder.glob(pattern)]:
+                path.unlink()
+            for emptied in (folder / "readers", folder):
+                with suppress(OSError):
+                    emptied.rmdir()

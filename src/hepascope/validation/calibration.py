@@ -22,11 +22,16 @@ def _by_year(patients: pd.DataFrame) -> Iterator[tuple]:
     for years in SURVIVAL_YEARS:
         column, months = f"survival_{years}y", 12 * years
         for group in _groups(patients.dropna(subset=column), column):
-            if at_risk(group["time_months"], [months])[0] >= FEWEST_AT_RISK:
-                curve = kaplan_meier(group["time_months"], group["event"])
+            curve = kaplan_meier(group["time_months"], group["event"])
+            # Few may be left because most have died, and the worst group must not vanish for that.
+            if at_risk(group["time_months"], [months])[0] >= FEWEST_AT_RISK or _mostly_died(group, months):
                 step = np.searchsorted(curve.times, months, side="right")
                 observed = (np.r_[1, values][step] for values in (curve.values, curve.low, curve.high))
                 yield f"{years} year{'s' * (years > 1)}", len(group), group[column].mean(), *observed
+
+
+def _mostly_died(group: pd.DataFrame, months: float) -> bool:
+    return (group["event"].astype(bool) & (group["time_months"] <= months)).mean() > 0.5
 
 
 def _by_class(patients: pd.DataFrame, classes: Sequence[str]) -> Iterator[tuple]:

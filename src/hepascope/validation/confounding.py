@@ -12,8 +12,13 @@ from hepascope.stats.intervals import Estimate
 
 CHANCE = 0.5
 WORRYING_DROP = 0.05
+MOST_TESTED_SHARE = 2 / 3  # of the patients; a larger site leaves too few to train on
 TELLTALE_AUC = 0.99
 SITE_ONLY = "site-only"
+INSEPARABLE = (
+    "In this cohort, label and site are inseparable: no site holds two classes, so a model that only recognised the "
+    "site would score well too."
+)
 
 
 @dataclass(frozen=True)
@@ -22,31 +27,32 @@ class SiteCheck:
 
     title: str  # of that metric
     sites: int
+    primary: str
     mixed: Mapping[str, Estimate]  # with each site's patients on both sides of the split
     held_out: Mapping[str, Estimate]  # with whole sites held out
     inseparable: bool
 
     @property
-    def drops(self) -> dict[str, float]:
-        """Of the models that read slides and were scored both ways."""
+    def witness(self) -> str | None:
+        """The primary model if it was scored both ways; else, of the slide models that were, the one that lost most."""
         both = [name for name in self.mixed if name in self.held_out and name not in (SITE_ONLY, "clinical")]
-        return {name: self.mixed[name].mean - self.held_out[name].mean for name in both}
+        if self.primary in both:
+            return self.primary
+        # What a model without signal loses is noise.
+        return max([name for name in both if self.mixed[name].low > CHANCE] or both[:1], key=self.drop, default=None)
+
+    def drop(self, name: str) -> float:
+        return self.mixed[name].mean - self.held_out[name].mean
 
     @property
     def warnings(self) -> list[str]:
-        found = []
-        if self.inseparable:
-            found.append(
-                "In this cohort, label and site are inseparable: no site holds two classes, so a model that only "
-                "recognised the site would score well too."
-            )
+        found = [INSEPARABLE] if self.inseparable else []
         if (alone := self.mixed.get(SITE_ONLY)) and alone.low > CHANCE:
             found.append(
                 f"The site alone predicts the outcome ({self.title} {alone.mean:.3f}, {alone.low:.3f} to "
                 f"{alone.high:.3f}). Slides show where they were made, so part of their score may be the site's."
             )
-        name = next(iter(self.drops), None)
-        if name and self.drops[name] > WORRYING_DROP:
+        if (name := self.witness) and self.drop(name) > WORRYING_DROP:
             found.append(
                 f"With whole sites held out, the {self.title} of {name} falls from {self.mixed[name].mean:.3f} to "
                 f"{self.held_out[name].mean:.3f}. Expect the lower figure at a new hospital."
@@ -59,17 +65,19 @@ class SiteCheck:
             return "Site check: the result cannot be told from an effect of the site."
         if self.warnings:
             return "Site check: the site may explain part of this result."
-        if not self.drops:
+        if not (name := self.witness):
             return "Site check: the site alone does not clearly predict the outcome, but no site could be held out."
-        name, drop = next(iter(self.drops.items()))
+        unchecked = f" {self.primary} itself was not scored both ways." * (name != self.primary)
         return (
             f"Site check: no sign of confounding by the {self.sites} sites. The site alone does not clearly predict "
-            f"the outcome, and holding whole sites out changes the {self.title} of {name} by {-drop:+.3f}."
+            f"the outcome, and holding whole sites out changes the {self.title} of {name} by {-self.drop(name):+.3f}."
+            + unchecked
         )
 
 
 def are_inseparable(outcomes: pd.DataFrame) -> bool:
-    return "label" in outcomes and bool(outcomes.groupby("site")["label"].nunique().max() == 1)
+    has_sites = "label" in outcomes and outcomes["site"].nunique() > 1
+    return has_sites and bool(outcomes.groupby("site")["label"].nunique().max() == 1)
 
 
 def batch_warnings(patients: Labelled) -> list[str]:

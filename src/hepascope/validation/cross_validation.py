@@ -1,6 +1,6 @@
 """The one cross-validation. A fold's test patients are seen once, without outcomes, after its model is fixed."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import partial
 from pathlib import Path
@@ -81,17 +81,6 @@ class HeldOut:
         if "predicted" in self.predictions:
             means["predicted"] = groups["predicted"].agg(lambda calls: max(calls, key=list(calls).count))
         return means
-
-
-def cross_validate(
-    recipe: Recipe, experiment: Experiment, models: Path, device: torch.device, on_fold: Callable[[], None]
-) -> HeldOut:
-    """One fold after another, in this process."""
-    folds = []
-    for repeat, fold in experiment.test_folds:
-        folds.append(held_out_fold(recipe, experiment, repeat, fold, models, device))
-        on_fold()
-    return HeldOut.joined(folds)
 
 
 def held_out_fold(

@@ -12,6 +12,7 @@ from hepascope.models.tasks import ClassScale, RiskScale, Task
 from hepascope.stats.intervals import Estimate, bootstrap_interval, resamples
 from hepascope.stats.survival import horizon
 from hepascope.validation import scores
+from hepascope.validation.confounding import INSEPARABLE, are_inseparable
 from hepascope.validation.cross_validation import HeldOut
 from hepascope.validation.findings import Findings
 
@@ -37,6 +38,9 @@ class ExternalFindings(Findings):
     @property
     def site_check(self) -> None:  # type: ignore[override]
         """Nothing was learnt from these sites."""
+
+    def warnings(self) -> list[str]:
+        return [INSEPARABLE] * are_inseparable(self.outcomes) + super().warnings()
 
     def _precision_warnings(self) -> list[str]:
         return []

@@ -11,7 +11,7 @@ import pandas as pd
 from hepascope.models.tasks import Subtype, Task
 from hepascope.stats.intervals import Estimate
 from hepascope.validation import hazards
-from hepascope.validation.confounding import SiteCheck, are_inseparable
+from hepascope.validation.confounding import MOST_TESTED_SHARE, SiteCheck, are_inseparable
 from hepascope.validation.cross_validation import HeldOut
 from hepascope.validation.scores import HEADLINE, difference, estimates, metric, unsure_of_perfection
 
@@ -102,7 +102,9 @@ class Findings:
             for each in (self.estimates, self.other_estimates)
         )
         mixed, held_out = (other, main) if self.protocol == "sites" else (main, other)
-        return SiteCheck(metric(self.headline).title, sites, mixed, held_out, are_inseparable(self.outcomes))
+        return SiteCheck(
+            metric(self.headline).title, sites, self.primary, mixed, held_out, are_inseparable(self.outcomes)
+        )
 
     def warnings(self) -> list[str]:
         found = [*self.input_warnings, *(self.site_check.warnings if self.site_check else ())]
@@ -129,6 +131,11 @@ class Findings:
         is_monte_carlo = scores["fold"].nunique() == 1 < len(scores)
         if len(self.per_patient) < len(self.outcomes) and not is_monte_carlo:
             found.append(f"The splits test only {len(self.per_patient)} of the {len(self.outcomes)} patients.")
+        if self.protocol == "sites" and (share := scores["tested_share"].max()) > MOST_TESTED_SHARE:
+            found.append(
+                f"One site holds {share:.0%} of the patients. Its fold trains on the few others, so holding sites out "
+                "understates what this cohort can teach."
+            )
         if undefined := int(scores[self.headline].isna().sum()):
             found.append(f"{undefined} of {len(scores)} test folds could not be scored: they lack events or a class.")
         elif np.isnan(self.estimates[self.primary][self.headline].low):
