@@ -4,18 +4,16 @@ A hundred events cannot tell which of two similar models is better, and the best
 So every way to share the weight counts by its likelihood, and by how near it lies to the parts' usual shares.
 """
 
-from collections.abc import Sequence
 from itertools import combinations_with_replacement
 
 import numpy as np
 import torch
 from scipy.special import softmax
 
-from hepascope.models.cases import Case, Labelled
 from hepascope.models.catalogue import ENSEMBLE_PARTS
-from hepascope.models.interface import Model, Tensors
 from hepascope.models.linear import observation_count
 from hepascope.models.tasks import Task
+from hepascope.models.weighted_sum import WeightedSum
 
 SHARE_STEPS = 6
 # In log-likelihood. Survival's signal is so weak that choosing a network's best epoch passes for much of it.
@@ -24,22 +22,10 @@ SPREADS = np.geomspace(0.1, 8, 14)  # standard deviations of the ensemble's log-
 CONSTANT_BELOW = 1e-4
 
 
-class Ensemble(Model):
-    weights: np.ndarray  # (parts,)
-
-    def fit(self, train: Labelled, validation: Labelled, seed: int) -> None:
-        scores = np.stack([train.part_scores[name] for name in self.parts], axis=-1)
+class Ensemble(WeightedSum):
+    def weigh(self, scores: np.ndarray, targets: torch.Tensor) -> np.ndarray:
         usual = np.array([ENSEMBLE_PARTS[self.task.name][name] for name in self.parts])
-        self.weights = learn_weights(scores, usual / usual.sum(), self.task.targets(train.outcomes), self.task)
-
-    def predict(self, cases: Sequence[Case]) -> np.ndarray:
-        return np.stack([part.predict(cases) for part in self.parts.values()], axis=-1) @ self.weights
-
-    def save(self) -> Tensors:
-        return {"weights": torch.from_numpy(self.weights)}
-
-    def load(self, tensors: Tensors) -> None:
-        self.weights = tensors["weights"].numpy()
+        return learn_weights(scores, usual / usual.sum(), targets, self.task)
 
 
 def learn_weights(scores: np.ndarray, usual_shares: np.ndarray, targets: torch.Tensor, task: Task) -> np.ndarray:
