@@ -6,7 +6,8 @@ Each seed has 300 training patients and 200 test patients, in one split. A rerun
 """
 
 import argparse
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -50,20 +51,31 @@ def control(cohort: Cohort, effects: Mapping[str, float], settings: ModelSetting
     return scores | {"SD by chance": float(np.std(by_chance))}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def for_each_seed(
+    description: str | None,
+    name: str,
+    planted: Sequence[str],
+    measure: Callable[[Path, int, str], Mapping[str, object]],
+) -> pd.DataFrame:
+    """By what is planted and by seed, for the command line's folder and seeds. Rows are stored as they come."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seeds", type=int, nargs="+", default=[11, 12, 13])
     arguments = parser.parse_args()
-    path = arguments.folder / "controls.csv"
+    path = arguments.folder / f"{name}.csv"
     rows = pd.read_csv(path).to_dict("records") if path.exists() else []
-    for seed in arguments.seeds:
-        cohort = simulate(arguments.folder / f"seed-{seed}", seed)
-        for planted, effects in PLANTED.items():
-            if not any((row["planted"], row["seed"]) == (planted, seed) for row in rows):
-                rows.append({"planted": planted, "seed": seed} | control(cohort, effects, ModelSettings()))
-                pd.DataFrame(rows).to_csv(path, index=False)
-    table = pd.DataFrame(rows).set_index(["planted", "seed"]).loc[list(PLANTED)]
+    for seed, kind in product(arguments.seeds, planted):
+        if not any((row["planted"], row["seed"]) == (kind, seed) for row in rows):
+            rows.append({"planted": kind, "seed": seed, **measure(arguments.folder / f"{name}-{seed}", seed, kind)})
+            pd.DataFrame(rows).to_csv(path, index=False)
+    return pd.DataFrame(rows).set_index(["planted", "seed"]).loc[list(planted)]
+
+
+def main() -> None:
+    def measure(folder: Path, seed: int, planted: str) -> dict[str, float]:
+        return control(simulate(folder, seed), PLANTED[planted], ModelSettings())
+
+    table = for_each_seed(__doc__, "controls", list(PLANTED), measure)
     table["fusion's gain"] = table["duxplore"] - table[["macro-net", "micro-net"]].max(axis=1)
     print(table.round(3).to_string())
 

@@ -6,14 +6,12 @@ Both branches train on 300 patients, and 200 others are explained: once with out
 fibrosis and atypia, and once with outcomes that follow from nothing. A rerun does what FOLDER's table lacks.
 """
 
-import argparse
 import time
 from collections.abc import Mapping
 from pathlib import Path
 
-import pandas as pd
 from duxplore_cohorts import PLANTED, STRUCTURE, Cohort, simulate
-from duxplore_controls import builder
+from duxplore_controls import builder, for_each_seed
 
 from hepascope.explain.duxplore import MACRO, MICRO, NuclearFindings, SurvivalExplanation, explain_survival
 from hepascope.explain.subjects import Subjects
@@ -64,24 +62,12 @@ def summarised(found: SurvivalExplanation) -> dict[str, object]:
     }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[11, 12, 13])
-    arguments = parser.parse_args()
-    path = arguments.folder / "explanations.csv"
-    rows = pd.read_csv(path).to_dict("records") if path.exists() else []
-    for seed in arguments.seeds:
-        folder = arguments.folder / f"structure-{seed}"
-        cohort = simulate(folder, seed, equal_fractions=False)
-        for planted, effects in EFFECTS.items():
-            if not any((row["planted"], row["seed"]) == (planted, seed) for row in rows):
-                found = explain_survival(held_out(cohort, effects, folder / planted))
-                rows.append({"planted": planted, "seed": seed} | summarised(found))
-                pd.DataFrame(rows).to_csv(path, index=False)
-    for planted, table in pd.DataFrame(rows).groupby("planted", sort=False):
-        print(f"\n{planted}\n{table.drop(columns='planted').set_index('seed').T.to_string()}")
+def measure(folder: Path, seed: int, planted: str) -> dict[str, object]:
+    cohort = simulate(folder, seed, equal_fractions=False)
+    return summarised(explain_survival(held_out(cohort, EFFECTS[planted], folder / planted)))
 
 
 if __name__ == "__main__":
-    main()
+    table = for_each_seed(__doc__, "explanations", list(EFFECTS), measure)
+    for kind in EFFECTS:
+        print(f"\n{kind}\n{table.loc[kind].T.to_string()}")
