@@ -14,6 +14,7 @@ from hepascope.runtime.executor import in_this_process
 from hepascope.steps.stored import StoredStudy
 
 NAME = "<i>new"
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 @pytest.fixture(scope="module")
@@ -33,6 +34,11 @@ def slides(simulated, tmp_path):
     for name, slide in zip((NAME, "second"), sorted(simulated.slides.rglob("*.tiff")), strict=False):
         shutil.copy(slide, tmp_path / f"slides/{name}.tiff")
     return tmp_path / "slides"
+
+
+def fetched(address, body=None):
+    with DIRECT.open(address, body) as answer:
+        return answer.read()
 
 
 def words(page):
@@ -63,10 +69,8 @@ def test_a_page_has_the_patients_score_beside_the_cohorts_its_regions_and_its_wa
     assert page.count("<polyline") == 2
 
     with hs.view(tmp_path / "out", port=0, wait=False) as viewer:
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(f"{viewer.address}cohort") as answer:
-            row = json.load(answer)["rows"][0]
-        with direct.open(f"{viewer.address}patient?patient=%3Ci%3Enew") as answer:
+        row = json.loads(fetched(f"{viewer.address}cohort"))["rows"][0]
+        with DIRECT.open(f"{viewer.address}patient?patient=%3Ci%3Enew") as answer:
             assert answer.read().decode() == page
             assert answer.headers["Content-Security-Policy"].startswith("sandbox")
     assert (row["risk"], row["in_training"], row["has_page"]) == (pytest.approx(score["risk"]), True, True)
@@ -90,8 +94,7 @@ def test_a_model_is_mapped_by_its_part_and_keeps_its_classes_when_the_study_is_t
     (names,) = study.glob("tissue/*/names.csv")
     pd.read_csv(names).assign(**{"class": "tumour"}).to_csv(names, index=False)
     with hs.view(study, port=0, wait=False) as viewer:
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        direct.open(f"{viewer.address}teach", b'{"source": "names"}').close()
+        fetched(f"{viewer.address}teach", b'{"source": "names"}')
     assert StoredStudy.at(study).tissue.classifier.card.source == "named patterns"
     after = hs.predict(study, slides, out=tmp_path / "again", models="duxplore").predictions
     pd.testing.assert_frame_equal(before, after)
@@ -119,3 +122,8 @@ def test_feature_files_get_a_page_with_each_classs_probability(make_bags, quick,
     assert f"Called {score['predicted']}" in text
     assert f"<b>ICC {score['p_<b>ICC']:.0%} 50% HCC {score['p_HCC']:.0%} 50%" in text
     assert "its quality was not checked" in text
+
+    with hs.view(tmp_path / "study", port=0, wait=False) as viewer:
+        rows = json.loads(fetched(f"{viewer.address}cohort"))["rows"]
+        assert "feature files" in json.loads(fetched(f"{viewer.address}slide?slide=001"))["problem"]
+    assert (len(rows), rows[1]["label"], rows[1]["error"]) == (30, "<b>ICC", pytest.approx(rows[1]["p_HCC"]))

@@ -70,7 +70,7 @@ def drag_square(page, left, top, side=110):
 
 
 def test_a_slide_opens_zooms_and_shows_each_overlay_and_a_reload_returns_to_it(page, viewer):
-    opened(page, viewer)
+    opened(page, viewer, "slide=bounded&at=872,540,-1")  # between whole zooms, the browser's rounding varies
     expect(page.locator(".scale-bar")).to_have_text("100 µm")
     page.get_by_role("button", name="Zoom in").click()
     expect(page.locator(".scale-bar")).to_have_text("50 µm")
