@@ -130,12 +130,15 @@ def test_the_viewer_teaches_the_very_classifier_that_the_command_does(ask, study
     assert sureness[row, column] == sureness.min()
 
 
-def test_a_file_of_outlines_that_cannot_be_read_is_never_overwritten(ask, study):
+@pytest.mark.parametrize(
+    "text", ['{"features": [{"half', '[{"type": "Feature", "geometry": {"type": "X"}, "properties": {"name": "fat"}}]']
+)
+def test_a_file_of_outlines_that_cannot_be_read_is_never_overwritten(ask, study, text):
     (study / "outlines").mkdir()
-    (path := study / "outlines/bounded.geojson").write_text('{"features": [{"half')
+    (path := study / "outlines/bounded.geojson").write_text(text)
     body = {"slide": "bounded", "name": "tumour", "polygons": [[[[700, 400], [800, 400], [800, 500]]]]}
     assert ask(f"outlines/{uuid.uuid4()}", "PUT", body)[0] == 409
-    assert path.read_text() == '{"features": [{"half'
+    assert path.read_text() == text
 
 
 def test_outlines_are_saved_during_a_run_but_teaching_waits_for_it(ask, study):

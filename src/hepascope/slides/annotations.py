@@ -5,6 +5,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 from xml.etree.ElementTree import ParseError
@@ -23,6 +24,7 @@ SUFFIXES = (".geojson", ".json", ".xml")
 MAX_BYTES = 50_000_000
 MAX_REGIONS = 20_000
 NO_CLASS = -1
+MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError, ShapelyError)
 
 _MAX_COORDINATE = 1e8
 _PROBES_PER_SIDE = 5
@@ -49,14 +51,15 @@ def read_annotations(path: Path, bounds_origin: Sequence[int] = (0, 0)) -> dict[
             raise _too_large(path)
         content = path.read_bytes()
         is_xml = path.suffix.lower() == ".xml"
-        regions = list(_asap_regions(path, content) if is_xml else geojson_regions(json.loads(content), bounds_origin))
+        found = _asap_regions(path, content) if is_xml else geojson_regions(json.loads(content), bounds_origin)
+        regions = list(islice(found, MAX_REGIONS + 1))
     except InputError:
         raise
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror or error}.") from None
     except DefusedXmlException:
         raise InputError(f"{path} declares XML entities, which are never expanded. {_EXPORT}") from None
-    except (ValueError, TypeError, LookupError, AttributeError, RecursionError, ParseError, ShapelyError) as error:
+    except (*MALFORMED, ParseError) as error:
         raise InputError(f"{path} is not valid GeoJSON or ASAP XML ({str(error)[:200]}). {_EXPORT}") from None
     if len(regions) > MAX_REGIONS:
         raise _too_large(path)

@@ -13,7 +13,7 @@ import numpy as np
 import shapely
 
 from hepascope.errors import InputError
-from hepascope.slides.annotations import geojson_regions, mended, qupath_feature, tile_classes, write_geojson
+from hepascope.slides.annotations import MALFORMED, geojson_regions, mended, qupath_feature, tile_classes, write_geojson
 from hepascope.store.study import Study, file_stem
 from hepascope.tissue.classes import COLOURS, tissue_class
 from hepascope.viewer.session import Shown
@@ -86,8 +86,9 @@ def _features(path: Path) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
         features = content.get("features", [content]) if isinstance(content, dict) else content
+        list(geojson_regions(features, (0, 0)))  # to fail here, and not when they are drawn
         return {_id(feature): feature for feature in features}
-    except (ValueError, TypeError, AttributeError):
+    except MALFORMED:
         raise InputError(f"{path} is not valid GeoJSON, and is left as it is. Mend it, or move it away.") from None
 
 
