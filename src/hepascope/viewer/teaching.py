@@ -16,7 +16,6 @@ from hepascope.cohort.table import read_table, write_table
 from hepascope.errors import InputError
 from hepascope.explain.hotspots import peaks
 from hepascope.steps.stored import StoredStudy
-from hepascope.steps.teach import named_source, outlined_source
 from hepascope.steps.tissue import NAMES, choose, latest_patterns
 from hepascope.steps.tumour import Outlines
 from hepascope.tissue.classes import CLASSES, COLOURS, tissue_class
@@ -38,6 +37,8 @@ def teaching_state(stored: StoredStudy) -> dict[str, Any]:
 
 def teach_from_outlines(stored: StoredStudy) -> list[dict[str, Any]]:
     """Returns each class's tiles, slides and held-out accuracy."""
+    from hepascope.steps.teach import outlined_source  # slow to import
+
     folder = outlines_folder(stored.study)
     if not any(folder.glob("*.geojson")):
         raise InputError("Nothing is outlined yet. Pick a class, and drag around a region of it.")
@@ -58,6 +59,8 @@ def teach_from_outlines(stored: StoredStudy) -> list[dict[str, Any]]:
 
 
 def teach_from_names(stored: StoredStudy) -> None:
+    from hepascope.steps.teach import named_source  # slow to import
+
     with stored.study.locked():
         choose(stored.study, named_source(stored.study, _names_path(stored)))
 
