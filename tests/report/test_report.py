@@ -33,7 +33,7 @@ def test_the_page_gives_the_finding_first_and_stands_alone(bags, quick, tmp_path
     assert [page.index(part) for part in parts] == sorted(page.index(part) for part in parts)
     assert "4 folds, stratified by death (seed 7)" in page
     assert "<td>stranger</td><td>skipped</td>" in page
-    assert all(source.startswith("data:") for source in re.findall(r'(?:src|href)="([^"]*)"', page))
+    assert all(source.startswith(("data:", "#part-")) for source in re.findall(r'(?:src|href)="([^"]*)"', page))
     assert "Simulated" not in page
     stems = ("calibration", "kaplan_meier", "model_scores", "slide_quality")
     assert {path.name for path in (tmp_path / "S/figures").iterdir()} == {

@@ -47,8 +47,7 @@ def test_workers_do_not_outlive_a_killed_run(tmp_path):
     task = f"print({PID}, flush=True) or __import__('time').sleep(600)"
     script = f"""
 import pathlib
-from hepascope.runtime import executor, workers
-workers.worker_gpus = lambda name: []
+from hepascope.runtime import executor
 list(executor.Executor(pathlib.Path(), None, "cpu", 1, 1).map(eval, [{task!r}]))
 """
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as run:

@@ -1,5 +1,6 @@
 import errno
 import json
+import re
 import shutil
 import tomllib
 
@@ -187,3 +188,10 @@ def test_a_wrong_nuclei_network_is_refused_before_any_work(slides, tmp_path):
     with pytest.raises(hs.InputError, match="not 'compact', 'hovernet' or a checkpoint"):
         extract(slides, tmp_path / "S", steps="tiles,nuclei", nuclei_network="hover")
     assert not (tmp_path / "S").exists()
+
+
+def test_a_slow_disk_is_told_from_a_slow_encoder(simulated, tmp_path, capsys):
+    hs.extract(simulated.slides / "SIM-001-A.tiff", out=tmp_path, encoder="stain-texture")
+    assert re.search(r"reading took \d+ s and the encoder \d+ s", capsys.readouterr().out)
+    measures = json.loads((tmp_path / "records/tiles/SIM-001-A.json").read_text())["measures"]
+    assert min(measures["reading_s"], measures["encoding_s"]) > 0

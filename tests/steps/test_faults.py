@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import tifffile
 
 import hepascope as hs
 from hepascope.runtime.executor import in_this_process
@@ -95,3 +96,19 @@ def test_a_second_run_is_turned_away_and_touches_nothing(flags, unbroken):
     with Study.at(unbroken).locked(), pytest.raises(hs.InputError, match="Another Hepascope run"):
         hs.run(**flags, seed=1, overwrite=True, out=unbroken)
     assert listing() == before
+
+
+def test_a_scanners_file_that_crashes_its_reader_on_opening_fails_alone(simulated, tmp_path):
+    # OpenSlide follows a null pointer where a Leica image lacks its device and objective.
+    image = '<image><pixels sizeX="64" sizeY="64"><dimension sizeX="64" sizeY="64" r="0" ifd="0"/></pixels>{}</image>'
+    view = '<view sizeX="900" sizeY="900" offsetX="{0}" offsetY="0"/><scanSettings><illuminationSettings>'
+    view += "<illuminationSource>brightfield</illuminationSource></illuminationSettings></scanSettings>"
+    root = '<?xml version="1.0"?><scn xmlns="http://www.leica-microsystems.com/scn/2010/10/01">'
+    xml = f'{root}<collection sizeX="9000" sizeY="9000">{image.format(view.format(9))}</collection></scn>'
+    tifffile.imwrite(
+        tmp_path / "a.scn", shape=(64, 64, 3), dtype="uint8", tile=(64, 64), description=xml, metadata=None
+    )
+    shutil.copy(simulated.slides / "SIM-001-A.tiff", tmp_path)
+    with in_this_process(False):
+        slides = hs.extract(tmp_path, out=tmp_path / "S", encoder="stain-texture").slides.set_index("slide")
+    assert slides["status"].to_dict() == {"SIM-001-A": "ok", "a": "failed"}

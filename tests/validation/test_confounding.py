@@ -94,7 +94,7 @@ def test_a_primary_model_that_was_not_checked_answers_for_its_worst_part():
     def check(**held_out):
         mixed = {"ensemble": 0.8, "linear": 0.7, "covariance": 0.8, "abmil": 0.55}
         both = ({name: Estimate(c, c - 0.1, c + 0.1) for name, c in each.items()} for each in (mixed, held_out))
-        return SiteCheck("C-index", 6, "ensemble", *both, inseparable=False)
+        return SiteCheck("C-index", 6, "ensemble", *both, inseparable=False, differ_p=1)
 
     assert "covariance falls from 0.800 to 0.250" in check(linear=0.7, covariance=0.25).warnings[0]
     assert check(linear=0.7, covariance=0.25, ensemble=0.79).warnings == []

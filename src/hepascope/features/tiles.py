@@ -1,5 +1,6 @@
 """The first pass over a slide: find the tissue, judge each tile and encode the good ones."""
 
+import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ class EncodedTiles:
     features: np.ndarray  # (usable tiles, width) float16
     xy_level0: np.ndarray  # (usable tiles, 2)
     verdicts: np.ndarray  # (tiles asked for,)
+    seconds: dict[str, float]  # of reading and of encoding, summed over threads
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +49,7 @@ def encode_slide(
     return EncodedSlide(
         **vars(encoded),
         overlay=draw_overlay(survey, xy_level0, encoded.verdicts, tiles.size_um, slide.mpp),
-        measures={**survey.measures, "tiles": len(encoded.features), **shares},
+        measures={**survey.measures, "tiles": len(encoded.features), **shares, **encoded.seconds},
     )
 
 
@@ -57,17 +59,19 @@ def encode_tiles(
     """Those of the tiles at `xy_level0` that are sharp, flat and readable, in the order given."""
     from hepascope.runtime.inference import side_by_side  # slow to import
 
-    def encoded(batch: TileBatch) -> tuple[TileBatch, np.ndarray | None]:
-        good = batch.verdict == Verdict.OK
-        return batch, _compact(encode(batch.pixels[good])) if good.any() else None
+    def encoded(batch: TileBatch) -> tuple[TileBatch, np.ndarray | None, float]:
+        started, good = time.perf_counter(), batch.verdict == Verdict.OK
+        return batch, _compact(encode(batch.pixels[good])) if good.any() else None, time.perf_counter() - started
 
     verdicts = np.empty(len(xy_level0), dtype=np.uint8)
-    rows, features = [], []
+    rows, features, seconds = [], [], {"reading_s": 0.0, "encoding_s": 0.0}
     with (
         closing(read_tiles(slide, xy_level0, tiles)) as batches,
         closing(side_by_side(encoded, batches, MOST_THREADS)) as results,
     ):
-        for batch, own in (result.result() for result in results):
+        for batch, own, encoding_s in (result.result() for result in results):
+            seconds["reading_s"] += batch.reading_s
+            seconds["encoding_s"] += encoding_s
             verdicts[batch.index] = batch.verdict
             if own is not None:
                 rows.append(batch.index[batch.verdict == Verdict.OK])
@@ -76,7 +80,7 @@ def encode_tiles(
     if not rows:
         raise UnsuitableSlideError("No tile is usable: its tissue is all blurred, folded or under ink.")
     order = np.argsort(np.concatenate(rows))
-    return EncodedTiles(np.concatenate(features)[order], xy_level0[verdicts == Verdict.OK], verdicts)
+    return EncodedTiles(np.concatenate(features)[order], xy_level0[verdicts == Verdict.OK], verdicts, seconds)
 
 
 def _compact(features: np.ndarray) -> np.ndarray:

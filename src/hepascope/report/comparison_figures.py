@@ -8,8 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from hepascope.report.style import COLOURS, COLUMN_INCHES, GREY, INK, colour
-from hepascope.stats.intervals import Estimate
-from hepascope.validation.confounding import CHANCE
+from hepascope.stats.intervals import CHANCE, Estimate
 
 _MARKERS = "so^"
 

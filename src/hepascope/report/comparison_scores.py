@@ -9,7 +9,7 @@ import pandas as pd
 from hepascope.models.tasks import Subtype
 from hepascope.stats import classification
 from hepascope.stats.comparisons import paired_tests, plain_interval, repeated_anova
-from hepascope.validation.confounding import CHANCE
+from hepascope.stats.intervals import CHANCE
 from hepascope.validation.findings import Findings
 from hepascope.validation.scores import DESIGN_KEYS, FOLD_KEYS, SLIDE_PREFIX, design, difference, estimates
 

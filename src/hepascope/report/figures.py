@@ -11,8 +11,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from hepascope.report.style import COLOURS, COLUMN_INCHES, GREY, INK, colour
 from hepascope.report.wording import p_value
 from hepascope.stats import classification, curves
-from hepascope.stats.intervals import Estimate
-from hepascope.validation.confounding import CHANCE
+from hepascope.stats.intervals import CHANCE, Estimate
 
 ARTEFACTS = {"ink_share": "Ink", "blurred_share": "Blurred", "folded_share": "Folded", "unreadable_share": "Unreadable"}
 RISK_GROUPS = {"Low risk": COLOURS[0], "High risk": COLOURS[1]}

@@ -8,8 +8,7 @@ import pandas as pd
 
 from hepascope.settings import CohortSettings
 from hepascope.stats.curves import median_follow_up
-from hepascope.stats.intervals import Estimate
-from hepascope.validation.confounding import CHANCE
+from hepascope.stats.intervals import CHANCE, Estimate
 
 if TYPE_CHECKING:
     from hepascope.report.summary import StudySummary

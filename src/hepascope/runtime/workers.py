@@ -4,7 +4,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from queue import SimpleQueue
@@ -13,7 +13,6 @@ from typing import Any
 import psutil
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
-from hepascope.runtime.device import worker_gpus
 from hepascope.runtime.jobs import Job, WorkerDied, run_task
 
 ATTEMPTS = 2
@@ -61,7 +60,7 @@ class _Worker:
 @contextmanager
 def submitter(job: Job, count: int, device: str) -> Iterator[Callable[[Any], Future[Any]]]:
     """At most `count` workers for each GPU, or for the CPU, and no more than fit in memory."""
-    gpus = worker_gpus(device) or [None]
+    gpus = [*_gpus(device)] or [None]
     affordable = max(1, psutil.virtual_memory().available // MEMORY_PER_WORKER_BYTES)
     idle = SimpleQueue[_Worker]()
 
@@ -85,6 +84,14 @@ def submitter(job: Job, count: int, device: str) -> Iterator[Callable[[Any], Fut
             raise
         finally:
             waiters.shutdown()
+
+
+def _gpus(device: str) -> Sequence[str | None]:
+    if device == "cpu":
+        return []
+    from hepascope.runtime.device import worker_gpus  # slow to import
+
+    return worker_gpus(device)
 
 
 def _hired(place: int, environment: dict[str, str]) -> _Worker:

@@ -1,5 +1,6 @@
 """The grid of tissue tiles, and reading it in batches with a verdict on each tile."""
 
+import time
 from collections.abc import Generator
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -42,6 +43,7 @@ class TileBatch:
     """(n, size, size, 3) uint8 RGB; white where unreadable."""
     verdict: np.ndarray
     """(n,) uint8 values of `Verdict`."""
+    reading_s: float
 
 
 def require_resolution(slide: Slide, tiles: TileSettings) -> None:
@@ -127,6 +129,7 @@ def _typical_stain(slide: Slide, xy_um: np.ndarray, tiles: TileSettings) -> np.n
 def _read_batch(
     slide: Slide, xy_um: np.ndarray, index: np.ndarray, tiles: TileSettings, stain: np.ndarray
 ) -> TileBatch:
+    started = time.perf_counter()
     pixels = np.empty((len(index), tiles.size_px, tiles.size_px, 3), np.uint8)
     verdict = np.full(len(index), Verdict.OK, np.uint8)
     for row, (x_um, y_um) in enumerate(xy_um[index].tolist()):
@@ -139,4 +142,4 @@ def _read_batch(
             verdict[row] = Verdict.FOLDED
         elif quality.sharpness(pixels[row], tiles.mpp, slide.mpp) < quality.MIN_SHARPNESS:
             verdict[row] = Verdict.BLURRED
-    return TileBatch(index, pixels, verdict)
+    return TileBatch(index, pixels, verdict, time.perf_counter() - started)

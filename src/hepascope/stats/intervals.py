@@ -9,6 +9,8 @@ from scipy.special import stdtrit
 
 from hepascope.stats.arrays import Ints
 
+CHANCE = 0.5  # of a C-index or an AUC
+
 
 @dataclass(frozen=True)
 class Estimate:

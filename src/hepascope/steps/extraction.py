@@ -63,6 +63,10 @@ class Extractor(ABC):
     def write(self, entry: Entry, files: dict[str, Path], on_share: OnShare) -> dict[str, float]:
         """Make the slide's files, and return its measures for slides.csv."""
 
+    def remark(self, extracted: Sequence[Entry]) -> str | None:
+        """What to say of the slides that were just done."""
+        return None
+
     def extract_missing(self, entries: Sequence[Entry], study: Study, donors: Sequence[Study]) -> list[Entry]:
         done = self.done(entries, (study, *donors))
         sizes = {entry.slide: _size_bytes(entry.path) for entry in usable(entries) if entry.slide not in done}
@@ -77,6 +81,8 @@ class Extractor(ABC):
                 for entry, result in executor.map(task, to_do, tally.read_notes):
                     done[entry.slide] = result if isinstance(result, Entry) else entry.stopped_by(SlideError(CRASHED))
                     tally.finish(entry.slide)
+            if remark := self.remark([done[slide] for slide in sizes]):
+                say(remark)
         return [done.get(entry.slide, entry) for entry in entries]
 
     def with_stored(self, entries: Sequence[Entry], studies: Sequence[Study]) -> list[Entry]:

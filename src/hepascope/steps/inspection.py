@@ -4,19 +4,24 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 from hepascope.errors import InputError, PixelSizeError, SlideError, UnsuitableSlideError
 from hepascope.features.bags import Bag, read_bag
 from hepascope.features.files import open_features
 from hepascope.features.space import FeatureSpace
-from hepascope.runtime.cores import cpu_count
+from hepascope.runtime.cores import MOST_THREADS, cpu_count
+from hepascope.runtime.executor import Executor
 from hepascope.runtime.progress import progress
 from hepascope.settings import BagSource
 from hepascope.slides.discover import slide_files
 from hepascope.slides.slide import Slide, open_slide
+from hepascope.steps.extraction import CRASHED
 from hepascope.steps.sources import Entry, Sources, usable
 from hepascope.store.fingerprint import content_identity
 
+OPENSLIDE_SUFFIXES = (".scn", ".mrxs", ".ndpi", ".bif", ".vms", ".vmu", ".svslide", ".czi")
 BAG_MEMORY_BYTES = 2**30  # in each worker
 # More odd files than this share are two extractions mixed up, not a few bad files.
 MOST_ODD_SHARE = 0.1
@@ -25,36 +30,35 @@ MOST_ODD_SHARE = 0.1
 def each_usable(
     description: str, entries: Sequence[Entry], work: Callable[[Entry], Entry], threads: int
 ) -> list[Entry]:
-    """Apply `work` to the usable entries. Whatever goes wrong with one slide becomes its status, and no more."""
+    """Apply `work` to the usable entries."""
 
-    def attempt(entry: Entry) -> Entry:
+    def counted(entry: Entry) -> Entry:
         if entry.status != "ok":
             return entry
-        try:
-            return work(entry)
-        except Exception as error:  # decoders raise errors of every kind
-            return entry.stopped_by(error)
-        finally:
-            advance(1)
+        entry = _attempted(work, entry)
+        advance(1)
+        return entry
 
     with progress(description, len(usable(entries))) as advance, ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(attempt, entries))
+        return list(pool.map(counted, entries))
 
 
 def inspect_sources(sources: Sources, slide_mpp: float | None, known_mpp: Mapping[str, float]) -> Sources:
-    def inspect(entry: Entry) -> Entry:
-        if not entry.path.exists():
-            if sources.donors and sources.kind == "slides" and entry.identity:
-                return entry  # the donors' results stand in for a slide that has gone
-            raise SlideError(f"{entry.path} does not exist.")
-        if sources.kind == "features":
-            return _inspect_features(entry)
-        identity = content_identity(slide_files(entry.path))
-        with _open(entry, slide_mpp or known_mpp.get(identity)) as slide:
-            return entry.with_(identity=identity, mpp=slide.mpp, simulated=slide.simulated)
-
+    """OpenSlide can crash on a scanner's damaged metadata, so its formats are opened by workers."""
+    inspect = partial(_inspect, replace(sources, entries=()), slide_mpp, known_mpp)
+    risky = [each for each in usable(sources.entries) if each.path.suffix.lower() in OPENSLIDE_SUFFIXES]
+    workers, opened = min(cpu_count(), MOST_THREADS, 1 + len(risky) // 20), {}
+    with progress("Opening scanners' files", len(risky)) as advance:
+        for entry, result in Executor(Path(Path.cwd().anchor), None, "cpu", workers, 1).map(
+            partial(_attempted, inspect), risky
+        ):
+            opened[entry.slide] = result if isinstance(result, Entry) else entry.stopped_by(SlideError(CRASHED))
+            advance(1)
     threads = cpu_count() if sources.kind == "slides" else 1
-    return replace(sources, entries=each_usable("Opening files", sources.entries, inspect, threads))
+    entries = each_usable(
+        "Opening files", sources.entries, lambda each: opened.get(each.slide) or inspect(each), threads
+    )
+    return replace(sources, entries=entries)
 
 
 def load_bags(
@@ -101,6 +105,26 @@ def refuse_copies(entries: Sequence[Entry]) -> None:
                 f"{first.slide} and {entry.slide} have the same content ({first.path}, {entry.path}). "
                 "Remove one, or list it in an --exclude file."
             )
+
+
+def _attempted(work: Callable[[Entry], Entry], entry: Entry) -> Entry:
+    """Whatever goes wrong with one slide becomes its status, and no more."""
+    try:
+        return work(entry)
+    except Exception as error:  # decoders raise errors of every kind
+        return entry.stopped_by(error)
+
+
+def _inspect(sources: Sources, slide_mpp: float | None, known_mpp: Mapping[str, float], entry: Entry) -> Entry:
+    if not entry.path.exists():
+        if sources.donors and sources.kind == "slides" and entry.identity:
+            return entry  # the donors' results stand in for a slide that has gone
+        raise SlideError(f"{entry.path} does not exist.")
+    if sources.kind == "features":
+        return _inspect_features(entry)
+    identity = content_identity(slide_files(entry.path))
+    with _open(entry, slide_mpp or known_mpp.get(identity)) as slide:
+        return entry.with_(identity=identity, mpp=slide.mpp, simulated=slide.simulated)
 
 
 def _read_bag(entry: Entry, source: BagSource, spare_bytes: int) -> Bag:

@@ -1,5 +1,6 @@
 """The `tiles` step: each slide's tile features and overlay."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -51,6 +52,13 @@ class TileExtractor(Extractor):
 
     def prepare(self) -> None:
         _ = self.engine
+
+    def remark(self, extracted: Sequence[Entry]) -> str | None:
+        """A slow disk shows here, and no faster processor would help it."""
+        reading, encoding = (
+            sum(each.measures.get(key, 0) for each in extracted) for key in ("reading_s", "encoding_s")
+        )
+        return f"  Summed over threads, reading took {reading:.0f} s and the encoder {encoding:.0f} s."
 
     def write(self, entry: Entry, files: dict[str, Path], on_share: OnShare) -> dict[str, float]:
         tiles = self.settings.tiles

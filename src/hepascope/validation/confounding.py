@@ -8,11 +8,12 @@ import pandas as pd
 from scipy.stats import mannwhitneyu
 
 from hepascope.models.cases import Labelled
-from hepascope.stats.intervals import Estimate
+from hepascope.stats.curves import breslow_hazard
+from hepascope.stats.intervals import CHANCE, Estimate
 
-CHANCE = 0.5
 WORRYING_DROP = 0.05
 MOST_TESTED_SHARE = 2 / 3  # of the patients; a larger site leaves too few to train on
+SITES_DIFFER_P, PERMUTATIONS = 0.01, 999
 TELLTALE_AUC = 0.99
 SITE_ONLY = "site-only"
 INSEPARABLE = (
@@ -31,6 +32,7 @@ class SiteCheck:
     mixed: Mapping[str, Estimate]  # with each site's patients on both sides of the split
     held_out: Mapping[str, Estimate]  # with whole sites held out
     inseparable: bool
+    differ_p: float  # that sites would differ so in their outcomes by chance
 
     @property
     def witness(self) -> str | None:
@@ -47,10 +49,13 @@ class SiteCheck:
     @property
     def warnings(self) -> list[str]:
         found = [INSEPARABLE] if self.inseparable else []
-        if (alone := self.mixed.get(SITE_ONLY)) and alone.low > CHANCE:
+        # A few folds leave site-only's interval wide, so the sites' outcomes are also compared directly.
+        alone = self.mixed.get(SITE_ONLY)
+        if alone and (alone.low > CHANCE or (alone.mean > CHANCE and self.differ_p < SITES_DIFFER_P)):
             found.append(
                 f"The site alone predicts the outcome ({self.title} {alone.mean:.3f}, {alone.low:.3f} to "
-                f"{alone.high:.3f}). Slides show where they were made, so part of their score may be the site's."
+                f"{alone.high:.3f}; sites differ in it with p = {self.differ_p:.1g} by permutation). Slides show "
+                "where they were made, so part of their score may be the site's."
             )
         if (name := self.witness) and self.drop(name) > WORRYING_DROP:
             found.append(
@@ -73,6 +78,23 @@ class SiteCheck:
             f"the outcome, and holding whole sites out changes the {self.title} of {name} by {-self.drop(name):+.3f}."
             + unchecked
         )
+
+
+def sites_differ_p(outcomes: pd.DataFrame) -> float:
+    """By shuffling the sites: of the spread between them in log-rank scores, or in the classes' shares."""
+    known = outcomes.dropna(subset="site").sort_index()
+    if "event" in known:
+        time, event = known["time_months"].to_numpy(), known["event"].to_numpy()
+        scores = (event - breslow_hazard(time, event, np.zeros(len(known)))(time))[:, None]
+    else:
+        scores = pd.get_dummies(known["label"]).to_numpy(dtype=float)
+    sites, random = pd.factorize(known["site"])[0], np.random.default_rng(0)
+
+    def spread(groups: np.ndarray) -> float:
+        return sum((np.bincount(groups, own) ** 2 / np.bincount(groups)).sum() for own in scores.T)
+
+    shuffled = np.array([spread(random.permutation(sites)) for _ in range(PERMUTATIONS)])
+    return float((1 + (shuffled >= spread(sites) - 1e-9).sum()) / (1 + PERMUTATIONS))
 
 
 def are_inseparable(outcomes: pd.DataFrame) -> bool:

@@ -11,7 +11,7 @@ import pandas as pd
 from hepascope.models.tasks import Subtype, Task
 from hepascope.stats.intervals import Estimate
 from hepascope.validation import hazards
-from hepascope.validation.confounding import MOST_TESTED_SHARE, SiteCheck, are_inseparable
+from hepascope.validation.confounding import MOST_TESTED_SHARE, SiteCheck, are_inseparable, sites_differ_p
 from hepascope.validation.cross_validation import HeldOut
 from hepascope.validation.scores import HEADLINE, difference, estimates, metric, unsure_of_perfection
 
@@ -103,7 +103,13 @@ class Findings:
         )
         mixed, held_out = (other, main) if self.protocol == "sites" else (main, other)
         return SiteCheck(
-            metric(self.headline).title, sites, self.primary, mixed, held_out, are_inseparable(self.outcomes)
+            metric(self.headline).title,
+            sites,
+            self.primary,
+            mixed,
+            held_out,
+            are_inseparable(self.outcomes),
+            sites_differ_p(self.outcomes),
         )
 
     def warnings(self) -> list[str]:
