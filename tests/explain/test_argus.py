@@ -181,9 +181,9 @@ def test_the_report_shows_each_classes_median_and_worst_patient_even_without_the
     section = section_of(replace(make_subjects(tmp_path), open_slide=lambda _: None))
     assert examples(section) == [
         ("HCC", "median", "004"),
-        ("HCC", "worst", "006"),
+        ("HCC", "least sure", "006"),
         ("ICC", "median", "005"),
-        ("ICC", "worst", "003"),
+        ("ICC", "worst mistake", "003"),
     ]
     for words in ("Called HCC, with probability 0.95: wrong", "cannot be read", "one group", "Holm-adjusted"):
         assert words in page(section)

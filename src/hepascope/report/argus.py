@@ -19,7 +19,7 @@ from hepascope.explain.subjects import Subjects
 from hepascope.nuclei.windows import WINDOW_UM, Box
 from hepascope.report.argus_pictures import DETAIL_UM, window_pictures
 from hepascope.report.figures import RISK_GROUPS
-from hepascope.report.heat import draw_heat
+from hepascope.report.heat import Backdrop, draw_heat
 from hepascope.report.section import Section
 from hepascope.report.style import COLUMN_INCHES, INK, colour
 from hepascope.report.wording import p_value
@@ -40,7 +40,7 @@ class Example:
 
 def argus_section(explanation: ArgusExplanation, subjects: Subjects) -> Section:
     slides, cells, groups = explanation.slides, explanation.cells, explanation.groups.rename("group")
-    shown, pictures = [], {}
+    shown, pictures = [], dict[str, np.ndarray]()
     for number, example in enumerate(choose_examples(explanation, subjects), 1):
         own = slides[slides["patient"] == example.patient]
         slide = str(own["attention"].idxmax())
@@ -87,7 +87,8 @@ def choose_examples(explanation: ArgusExplanation, subjects: Subjects) -> Iterat
         else:
             # Among three classes or more, a wrong call need not have the lowest probability.
             sureness = own[f"p_{group}"] + (own["predicted"] == group)
-            worst, role = sureness.idxmin(), "worst" if "label" in outcomes else "least sure"
+            worst = sureness.idxmin()
+            role = "least sure" if own.loc[worst, "predicted"] == group else "worst mistake"
         median = sureness.sort_values(kind="stable").index[(len(own) - 1) // 2]
         roles = {median: "median"} | {worst: role if len(own) > 1 else "only patient"}
         for patient, own_role in roles.items():
@@ -123,8 +124,7 @@ def _pictures(subjects: Subjects, patient: str, slide: str, cells: Cells | None)
     boxes = [Box(*corners) for corners in tops[BOX].to_numpy().tolist()]
     if opened := subjects.open_slide(slide):
         with opened, suppress(SlideError):
-            survey = survey_slide(opened)
-            pictures = {"map": draw_heat(on_tissue(heat, survey), survey, boxes=boxes)}
+            pictures = {"map": draw_heat(on_tissue(heat, survey_slide(opened)), Backdrop.read(opened), boxes=boxes)}
             for rank, (window, box) in enumerate(zip(tops["window"], boxes, strict=True), 1):
                 nuclei = windows.nuclei(window, outlines=True) if cells else _NO_NUCLEI
                 names = shown_types(bool(cells and cells.tells_tumour))

@@ -33,7 +33,7 @@ class Block(nn.Module):
         for weights in (*self.out.parameters(), *self.feed_forward[-1].parameters()):
             nn.init.zeros_(weights)
 
-    def project(self, tokens: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    def project(self, tokens: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """Queries, keys and values, each (patients, heads, tokens, width / heads)."""
         return self.query_key_value(tokens).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4).unbind()
 
@@ -62,7 +62,9 @@ class GuidedFusion(nn.Module):
         projected = [block.project(tokens) for block, tokens in zip(blocks, streams, strict=True)]
         fused = []
         for own, alpha in enumerate(self.balance.sigmoid()):
-            within, across = (_attend(projected[own][0], *projected[other][1:], present) for other in (own, 1 - own))
+            (queries, keys, values), (_, other_keys, other_values) = projected[own], projected[1 - own]
+            within = _attend(queries, keys, values, present)
+            across = _attend(queries, other_keys, other_values, present)
             fused.append(blocks[own].update(streams[own], across.lerp(within, alpha)))
         return fused
 
