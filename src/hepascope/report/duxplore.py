@@ -10,15 +10,17 @@ import pandas as pd
 
 from hepascope.errors import SlideError
 from hepascope.explain.duxplore import MACRO, NuclearFindings, SurvivalExplanation
+from hepascope.explain.heat import Heat
 from hepascope.explain.occlusion import scored_map, stored_heat
 from hepascope.explain.structure import LEAST_EVENTS, LEAST_PATIENTS
 from hepascope.explain.subjects import Subjects
 from hepascope.report import duxplore_figures as figures
 from hepascope.report.grid import Cell, Grid
-from hepascope.report.heat import heat_limit
+from hepascope.report.heat import LONG_SIDE_PX, Backdrop, heat_limit
 from hepascope.report.section import Section
 from hepascope.report.wording import counted, p_value
-from hepascope.slides.survey import Survey, survey_slide
+from hepascope.slides.frames import Frame
+from hepascope.slides.regions import Box
 from hepascope.stats.comparisons import SIGNIFICANCE
 from hepascope.tissue.classes import COLOURS, PATTERNS
 from hepascope.tissue.pictures import contact_sheet
@@ -69,7 +71,7 @@ def _occlusion(risk: pd.Series, regions: pd.DataFrame, subjects: Subjects) -> Se
     slides, pictures, legend = [], {}, {}
     for number, (patient, (slide, tissue)) in enumerate(largest.items(), 1):
         tissue_map = scored_map(tissue, subjects.settings.duxplore.fine_map)
-        drawn = figures.slide_pictures(heats[slide], tissue_map, _survey(subjects, slide), limit)
+        drawn = figures.slide_pictures(heats[slide], tissue_map, _stain(subjects, slide, heats[slide]), limit)
         named = {f"occlusion_{number}_{kind}": picture for kind, picture in drawn.items()}
         pictures |= named
         slides.append({"patient": patient, "slide": slide, "risk": risk[patient], "pictures": list(named)})
@@ -85,10 +87,13 @@ def _occlusion(risk: pd.Series, regions: pd.DataFrame, subjects: Subjects) -> Se
     )
 
 
-def _survey(subjects: Subjects, name: str) -> Survey | None:
+def _stain(subjects: Subjects, name: str, heat: Heat) -> Backdrop | None:
+    """Without the glass around the heat, which on a scan can be most of the picture."""
+    (left, top), (height, width) = heat.origin_um, np.multiply(heat.values.shape, heat.cell_um).tolist()
+    frame = Frame.around(Box(left, top, left + width, top + height).grown(heat.cell_um / 2), LONG_SIDE_PX)
     if slide := subjects.open_slide(name):
         with slide, suppress(SlideError):
-            return survey_slide(slide)
+            return Backdrop.fitted(slide.read(*frame.origin_um, frame.size_px, frame.mpp), frame.origin_um, frame.mpp)
     return None
 
 

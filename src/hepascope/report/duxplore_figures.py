@@ -3,7 +3,6 @@
 import re
 import textwrap
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,6 @@ from hepascope.explain.heat import Heat
 from hepascope.report.figures import RISK_GROUPS
 from hepascope.report.heat import Backdrop, draw_heat
 from hepascope.report.style import COLOURS, COLUMN_INCHES, GREY, INK
-from hepascope.slides.survey import Survey
 from hepascope.stats.comparisons import SIGNIFICANCE
 from hepascope.tissue import classes
 from hepascope.tissue.maps import TissueMap
@@ -121,27 +119,16 @@ def nuclear_features(nuclei: NuclearFindings) -> Figure:
     return figure
 
 
-def slide_pictures(heat: Heat, tissue_map: TissueMap, survey: Survey | None, limit: float) -> dict[str, np.ndarray]:
+def slide_pictures(heat: Heat, tissue_map: TissueMap, stain: Backdrop | None, limit: float) -> dict[str, np.ndarray]:
     """The H&E if the slide is at hand, its tissue map, and its heat, all in one frame."""
-    survey = survey and _cropped(survey, heat)
-    ground = Backdrop.of(heat, survey)
+    ground = stain or Backdrop.of(heat, None)
     palette = np.array([ImageColor.getcolor(classes.COLOURS[name], "RGBA") for name in tissue_map.classes], np.uint8)
     colours = palette[tissue_map.labels] * tissue_map.tissue[..., None]
     return {
-        **({"stain": ground.rgb} if survey else {}),
+        **({"stain": ground.rgb} if stain else {}),
         "tissue": ground.under(colours, tissue_map.cell_um, tissue_map.origin_um),
-        "heat": draw_heat(heat, survey, limit),
+        "heat": draw_heat(heat, ground, limit),
     }
-
-
-def _cropped(survey: Survey, heat: Heat) -> Survey:
-    """Without the glass around the heat, which on a scan can be most of the picture."""
-    corner = (np.subtract(heat.origin_um, survey.origin_um) - heat.cell_um) / survey.mpp
-    size = np.add(heat.values.shape[::-1], 2) * heat.cell_um / survey.mpp
-    (left, top), (right, bottom) = np.array([corner, corner + size]).clip(min=0).astype(int).tolist()
-    origin_um = survey.origin_um[0] + left * survey.mpp, survey.origin_um[1] + top * survey.mpp
-    pictures = {name: getattr(survey, name)[top:bottom, left:right] for name in ("thumbnail", "tissue", "ink")}
-    return replace(survey, origin_um=origin_um, **pictures)
 
 
 def _two_groups(axes: Axes, values: pd.Series, is_high: pd.Series) -> None:
