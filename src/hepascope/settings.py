@@ -39,6 +39,12 @@ def _split_columns(value: Any) -> Any:
     return tuple(dict.fromkeys(filter(None, names)))
 
 
+def _absolute(path: Path) -> Path:
+    if "\0" in str(path):
+        raise ValueError("a path holds no NUL character")
+    return Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111 - links stay, and "~1" is a name
+
+
 def _endpoint(value: Any) -> Any:
     return ENDPOINT_WORDS.get(value.strip().lower(), value.strip().upper()) if isinstance(value, str) else value
 
@@ -48,7 +54,7 @@ MONTE_CARLO = "monte-carlo"
 SMALLEST_BATCH = 4  # patients, among whom the Cox loss must find pairs
 
 # Absolute, so that a stored study.toml means the same from any working directory.
-Location = Annotated[Path, AfterValidator(lambda path: Path(os.path.abspath(path.expanduser())))]  # noqa: PTH100
+Location = Annotated[Path, AfterValidator(_absolute)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_split_names)]
 TaskName = Literal["survival", "subtype"]
 Preset = Literal["compact", "paper"]

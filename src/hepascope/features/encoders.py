@@ -1,6 +1,7 @@
 """From what the user typed after --encoder to one pinned encoder and its files."""
 
 import json
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -31,8 +32,8 @@ def pin_encoder(name: str, folder: Path | None = None) -> Encoder:
 
 def named_folder(name: str) -> Path | None:
     """The folder that `--encoder` names, if it names one."""
-    folder = Path(name).expanduser()
-    return folder.resolve() if name != "auto" and not _known(name) and folder.is_dir() else None
+    folder = os.path.expanduser(name)  # noqa: PTH111 - pathlib raises on odd names, here and below
+    return Path(folder).resolve() if name != "auto" and not _known(name) and os.path.isdir(folder) else None  # noqa: PTH112
 
 
 def encoder_files(encoder: Encoder, folder: Path | None) -> list[Path]:

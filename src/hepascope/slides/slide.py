@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from hepascope.errors import InputError, PixelSizeError, SlideError, UnsuitableSlideError
-from hepascope.slides.backend import GLASS, MAX_DECODED_PIXELS, Backend, NotBrightfieldError
+from hepascope.slides.backend import GLASS, MAX_DECODED_PIXELS, Backend, NotBrightfieldError, check_size
 from hepascope.slides.formats import open_backend
 
 MIN_MPP, MAX_MPP = 0.08, 16.0
@@ -136,8 +136,10 @@ def open_slide(path: str | Path, mpp: float | None = None) -> Slide:
             f"{path.name} cannot be opened: {str(error).rstrip('.')}. If it is incomplete, copy or export it again."
         ) from error
     try:
-        return Slide(path, backend, float(mpp or _stated_mpp(path, backend)))
-    except PixelSizeError:
+        mpp = float(mpp or _stated_mpp(path, backend))
+        check_size(path.name, backend.bounds, mpp)
+        return Slide(path, backend, mpp)
+    except SlideError:
         backend.close()
         raise
 

@@ -1,5 +1,6 @@
 """Settling a command's settings and encoder from flags, a config file and what a study already holds."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -57,9 +58,13 @@ def inherited_keys(study: Study) -> dict[str, Any]:
 def pinned_encoder(settings: Settings, *studies: Study) -> Encoder | None:
     """A study's pinned encoder serves while the same name and folder are asked for, with no download or digest."""
     asked = settings.encoder, str(settings.encoder_folder)
-    for keys in (study.manifest() for study in studies):
-        if "pinned_encoder" in keys and (keys["encoder"], str(keys.get("encoder_folder"))) == asked:
-            return Encoder(**keys["pinned_encoder"])
+    for study in studies:
+        keys = study.manifest()
+        if "pinned_encoder" in keys and (keys.get("encoder"), str(keys.get("encoder_folder"))) == asked:
+            try:
+                return Encoder.model_validate(keys["pinned_encoder"])
+            except ValueError:
+                raise InputError(f"{study.root}'s study.toml has a damaged [pinned_encoder]. Undo the edit.") from None
     return None
 
 
@@ -82,7 +87,8 @@ def _config_keys(path: Path) -> dict[str, Any]:
     def anchored(value: Any) -> Any:
         if isinstance(value, list):
             return [anchored(item) for item in value]
-        return path.parent / Path(value).expanduser() if isinstance(value, str) and value != MONTE_CARLO else value
+        is_path = isinstance(value, str) and value != MONTE_CARLO
+        return path.parent / os.path.expanduser(value) if is_path else value  # noqa: PTH111 - "~1" is a name
 
     keys = settings_keys(read_toml(path))
     return keys | {key: anchored(keys[key]) for key in PATH_KEYS if key in keys}
