@@ -47,7 +47,7 @@ def extremes(risk: pd.Series) -> pd.Series:
 def measure_tiles(cases: Mapping[str, Case], tumour_only: bool, segmenter: Segmenter, mpp: float) -> pd.DataFrame:
     """A row for each of a few tiles of each patient: `TILE_KEYS`, then the 732 features."""
     most = int(np.clip(_STUDY_TILES // len(cases), _LEAST_TILES, _MOST_TILES))
-    keys, features = [], []
+    keys, features = list[tuple](), []
     with progress("Measuring nuclei", len(cases)) as advance:
         for patient, case in cases.items():
             tiles = np.random.default_rng(0).permutation(eligible_tiles(case, tumour_only)).tolist()

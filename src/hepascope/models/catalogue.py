@@ -70,22 +70,45 @@ _GENERAL = {
 }
 
 _BASELINES = {
-    name: ModelRow(f"baselines.{code}", needs, method)
-    for name, code, needs, method in (
-        ("abmil", "abmil:Abmil", {"bag"}, "a gated attention network over a patient's tiles (Ilse et al., 2018)"),
-        ("dsmil", "dsmil:Dsmil", {"bag"}, "a dual-stream network that attends by likeness to the top tile (Li et al., 2021)"),
-        ("clam-sb", "clam:ClamSb", {"bag"}, "single-branch CLAM (Lu et al., 2021)"),
-        ("clam-mb", "clam:ClamMb", {"bag"}, "CLAM with an attention branch for each class (Lu et al., 2021)"),
-        ("clam", "clam:Clam", {"bag"}, "single-branch CLAM without its clustering loss (Lu et al., 2021)"),
-        ("transmil", "transmil:Transmil", {"bag"}, "a transformer with Nyström attention (Shao et al., 2021)"),
-        ("acmil", "acmil:Acmil", {"bag"}, "attention with several branches and top tiles masked (Zhang et al., 2024)"),
-        ("ibmil", "ibmil:Ibmil", {"bag"}, "attention adjusted by a dictionary of bag prototypes (Lin et al., 2023)"),
-        ("mhim-mil", "mhim:Mhim", {"bag"}, "attention trained with a teacher's easiest tiles hidden (Tang et al., 2023)"),
-        ("patch-gcn", "patch_gcn:PatchGcn", {"bag", "coordinates"}, "a graph network over tiles (Chen et al., 2021)"),
-        ("gtmil", "gtmil:Gtmil", {"bag", "coordinates"}, "a graph transformer over tiles (Zheng et al., 2022)"),
-        ("npkc-mil", "npkc:Npkc", {"views", "graphs"}, "a reconstruction of NPKC-MIL (Wang and Yuan, 2024)"),
-        ("deepsurv", "deepsurv:Deepsurv", {"bag"}, "a perceptron on mean tile features (Katzman et al., 2018)"),
-    )
+    "abmil": ModelRow(
+        "baselines.abmil:Abmil", {"bag"}, "a gated attention network over a patient's tiles (Ilse et al., 2018)"
+    ),
+    "dsmil": ModelRow(
+        "baselines.dsmil:Dsmil",
+        {"bag"},
+        "a dual-stream network that attends by likeness to the top tile (Li et al., 2021)",
+    ),
+    "clam-sb": ModelRow("baselines.clam:ClamSb", {"bag"}, "single-branch CLAM (Lu et al., 2021)"),
+    "clam-mb": ModelRow(
+        "baselines.clam:ClamMb", {"bag"}, "CLAM with an attention branch for each class (Lu et al., 2021)"
+    ),
+    "clam": ModelRow(
+        "baselines.clam:Clam", {"bag"}, "single-branch CLAM without its clustering loss (Lu et al., 2021)"
+    ),
+    "transmil": ModelRow(
+        "baselines.transmil:Transmil", {"bag"}, "a transformer with Nyström attention (Shao et al., 2021)"
+    ),
+    "acmil": ModelRow(
+        "baselines.acmil:Acmil", {"bag"}, "attention with several branches and top tiles masked (Zhang et al., 2024)"
+    ),
+    "ibmil": ModelRow(
+        "baselines.ibmil:Ibmil", {"bag"}, "attention adjusted by a dictionary of bag prototypes (Lin et al., 2023)"
+    ),
+    "mhim-mil": ModelRow(
+        "baselines.mhim:Mhim", {"bag"}, "attention trained with a teacher's easiest tiles hidden (Tang et al., 2023)"
+    ),
+    "patch-gcn": ModelRow(
+        "baselines.patch_gcn:PatchGcn", {"bag", "coordinates"}, "a graph network over tiles (Chen et al., 2021)"
+    ),
+    "gtmil": ModelRow(
+        "baselines.gtmil:Gtmil", {"bag", "coordinates"}, "a graph transformer over tiles (Zheng et al., 2022)"
+    ),
+    "npkc-mil": ModelRow(
+        "baselines.npkc:Npkc", {"views", "graphs"}, "a reconstruction of NPKC-MIL (Wang and Yuan, 2024)"
+    ),
+    "deepsurv": ModelRow(
+        "baselines.deepsurv:Deepsurv", {"bag"}, "a perceptron on mean tile features (Katzman et al., 2018)"
+    ),
 }
 
 _MACRO, _MICRO = "duxplore.macro:MacroNet", "duxplore.micro:MicroNet"

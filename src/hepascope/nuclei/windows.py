@@ -39,7 +39,7 @@ def plan(
 
     `within` narrows the region to boxes that do not overlap. They need not lie on the grid.
     """
-    patches = defaultdict(list)
+    patches = defaultdict[Window, list[Box]](list)
     for box in [region.extent] if within is None else within:
         # A box on whole pixels overhangs the grid by a sliver, which the seam already covers.
         for window in windows_under(box.grown(-SEAM_UM), grid_origin_um):

@@ -68,7 +68,7 @@ def _occlusion(risk: pd.Series, regions: pd.DataFrame, subjects: Subjects) -> Se
         largest[patient] = max(zip(case.slides, case.tissue, strict=True), key=lambda pair: pair[1].pool.counts.sum())
     heats = {slide: stored_heat(subjects, slide) for slide, _ in largest.values()}
     limit = heat_limit(*heats.values())
-    slides, pictures, legend = [], {}, {}
+    slides, pictures, legend = [], dict[str, np.ndarray](), dict[str, Any]()
     for number, (patient, (slide, tissue)) in enumerate(largest.items(), 1):
         tissue_map = scored_map(tissue, subjects.settings.duxplore.fine_map)
         drawn = figures.slide_pictures(heats[slide], tissue_map, _stain(subjects, slide, heats[slide]), limit)
@@ -109,7 +109,7 @@ def _structure(explanation: SurvivalExplanation, subjects: Subjects) -> Section:
     if correlations is not None and len(correlations):
         tables["tissue_and_risk"] = correlations.reset_index(names="measure")
     is_few = len(measures) < LEAST_PATIENTS
-    facts = {
+    facts: dict[str, Any] = {
         "is_structure": measures.columns[0] in _MEASURES,
         "structure": _patient_grid(measures, titles) if is_few else _association_grid(explanation, subjects, titles),
         "structure_sentence": _structure_sentence(ratios, subjects, titles),
@@ -199,7 +199,7 @@ def _pattern_tiles(name: str, shares: pd.Series, subjects: Subjects) -> np.ndarr
         pools = [tissue.pool for tissue in subjects.cases[patient].tissue]
         found = [(pool, row) for pool in pools for row in np.flatnonzero(pool.labels == pool.classes.index(name))]
         pool, row = found[len(found) // 2]
-        tiles.append(pool.read([row])[0])
+        tiles.append(pool.read([int(row)])[0])
     return contact_sheet(np.stack(tiles), name.capitalize(), EXAMPLE_TILES)
 
 

@@ -45,7 +45,7 @@ def analysis_fingerprints(
 def outdated_inputs(finished: Sequence[ModelCard], experiment: Experiment) -> list[str]:
     """What finished models were fed that has since been taught or chosen anew, in words."""
     changed = (
-        need for card in finished for need, was in card.inputs.items() if experiment.inputs.get(need, was) != was
+        need for card in finished for need, now in experiment.inputs.items() if card.inputs.get(need, now) != now
     )
     return list(dict.fromkeys(INPUTS_IN_WORDS.get(need, need) for need in changed))
 

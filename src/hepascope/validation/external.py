@@ -36,7 +36,7 @@ class ExternalFindings(Findings):
         return bootstrap_interval(whole[0] - whole[1], (self.resampled[first] - self.resampled[second])[self.headline])
 
     @property
-    def site_check(self) -> None:  # type: ignore[override]
+    def site_check(self) -> None:
         """Nothing was learnt from these sites."""
 
     def warnings(self) -> list[str]:

@@ -149,7 +149,7 @@ class Findings:
         return found
 
     def as_json(self) -> dict[str, Any]:
-        found = {
+        found: dict[str, Any] = {
             "primary": self.primary,
             "task": self.task.name,
             "protocol": self.protocol,

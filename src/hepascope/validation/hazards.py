@@ -31,7 +31,7 @@ def covariate_table(patients: pd.DataFrame, covariates: pd.DataFrame) -> pd.Data
 
 def covariate_terms(covariates: pd.DataFrame) -> pd.DataFrame:
     """Numbers per unit or SD, and each level against the commonest. NaN where the value is not known."""
-    terms = {}
+    terms: dict[str, pd.Series] = {}
     for name, values in covariates.items():
         if not pd.api.types.is_numeric_dtype(values):
             reference, *others = values.value_counts().sort_index().sort_values(ascending=False, kind="stable").index

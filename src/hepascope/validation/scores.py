@@ -1,6 +1,6 @@
 """The metrics of one set of test patients, and their intervals over folds."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from math import ceil, inf
 
@@ -142,7 +142,7 @@ def difference(first: pd.DataFrame, second: pd.DataFrame, name: str) -> Estimate
     return paired_difference(first[name], second[name], *design(first), first["weight"])
 
 
-def design(fold_scores: pd.DataFrame) -> Sequence[int]:
+def design(fold_scores: pd.DataFrame) -> tuple[int, int]:
     """Folds and repeats. Monte-Carlo draws overlap as much as the k-fold splits that test the same share."""
     folds = int(fold_scores.groupby("repeat").size().max())
     if folds == 1 < len(fold_scores):

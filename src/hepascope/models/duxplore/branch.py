@@ -86,7 +86,7 @@ class Branch(Model):
             train_network(self.network, epoch_losses, validation_loss, self.schedule)
         # The Cox loss leaves the level of the scores free; fixing it makes members comparable with each other.
         with torch.no_grad():
-            self.network.head.bias -= torch.cat([self.network(each.to(self.device)) for each in typical]).mean()
+            self.network.head.bias.sub_(torch.cat([self.network(each.to(self.device)) for each in typical]).mean())
 
     @torch.no_grad()
     def embed(self, cases: Sequence[Case]) -> torch.Tensor:
@@ -119,4 +119,4 @@ class Branch(Model):
 
 def turned(image: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """(channels, side, side), flipped or not and turned by right angles, at random."""
-    return np.rot90(image[..., :: random.choice([1, -1])], random.integers(4), axes=(1, 2))
+    return np.rot90(image[..., :: random.choice([1, -1])], int(random.integers(4)), axes=(1, 2))
