@@ -90,3 +90,9 @@ def test_a_group_in_which_all_have_died_stays_in_the_calibration():
         {"time_months": months, "event": months < 12} | {f"survival_{y}y": survival for y in (1, 3, 5)}
     )
     assert calibration_table(patients, ())["observed"].tolist() == [0, 1] * 3
+
+
+def test_two_deaths_in_the_right_order_promise_nobody_survival():
+    outcomes = pd.DataFrame({"time_months": np.r_[5, 9, np.full(10, 70)], "event": np.arange(12) < 2})
+    scale = Survival().fit_scale(-np.arange(12.0)[:, None], outcomes)
+    assert scale.survival(np.array([0.0]), np.array([60]))[0, 0] < 0.95

@@ -97,7 +97,11 @@ class Survival:
     def fit_scale(self, scores: np.ndarray, outcomes: pd.DataFrame) -> RiskScale:
         time, median, deviation = outcomes["time_months"].to_numpy(), np.median(scores), scores.std() or 1.0
         risk, targets = (scores - median) / deviation, self.targets(outcomes)
-        (slope,) = minimum(lambda slope: self.loss(torch.from_numpy(risk) * slope, targets), [SLOPE_BOUNDS])
+        # A standard normal prior, without which a few deaths that happen to be in order would promise certain survival.
+        pull = 0.5 / max(1, int(outcomes["event"].sum()))
+        (slope,) = minimum(
+            lambda slope: self.loss(torch.from_numpy(risk) * slope, targets) + pull * slope[0] ** 2, [SLOPE_BOUNDS]
+        )
         hazard = breslow_hazard(time, outcomes["event"].to_numpy(), slope * risk[:, 0])
         return RiskScale(
             median=median,
