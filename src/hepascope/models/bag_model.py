@@ -114,8 +114,11 @@ class BagModel(Model):
 
     @torch.inference_mode()
     def predict(self, cases: Sequence[Case]) -> np.ndarray:
-        scores = [self.network(Batch.whole([self.seen(case)], self.device)) for case in cases]
-        return torch.cat(scores).cpu().double().numpy()
+        # Small tensors kept from each case would lie between the freed bags, and the heap would grow with the cohort.
+        scores = np.empty((len(cases), self.task.outputs))
+        for row, case in enumerate(cases):
+            scores[row] = self.network(Batch.whole([self.seen(case)], self.device))[0].tolist()
+        return scores
 
     def save(self) -> Tensors:
         return self.network.state_dict()
