@@ -32,7 +32,7 @@ class DemoResult:
 def demo(
     folder: str | Path = "hepascope-demo",
     *,
-    biopsies: int = 20,
+    biopsies: int = 30,
     biopsy_um: int = 2250,
     resections: int = 84,  # comparing the nuclei of the highest and lowest risks takes 80
     resection_um: int = 1000,
