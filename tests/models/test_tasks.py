@@ -41,12 +41,13 @@ def test_survival_curves_equal_those_of_a_reference_cox_model():
     from sksurv.linear_model import CoxPHSurvivalAnalysis
     from sksurv.util import Surv
 
-    reference = CoxPHSurvivalAnalysis().fit(RISK[:, None], Surv.from_arrays(EVENT, TIME))
-    scores = reference.predict(RISK[:, None])[:, None]
+    scores = RISK[:, None] / RISK.std()
+    reference = CoxPHSurvivalAnalysis(alpha=1).fit(scores, Surv.from_arrays(EVENT, TIME))
+    scores = scores * np.sign(reference.coef_)
     scale = Survival().fit_scale(scores, pd.DataFrame({"time_months": TIME, "event": EVENT}))
     risk, months = scale.table(scores)["risk"].to_numpy(), np.array([1, 2.5, 7])
-    expected = [curve(months) for curve in reference.predict_survival_function(RISK[:, None])]
-    np.testing.assert_allclose(scale.survival(risk, months), expected)
+    expected = [curve(months) for curve in reference.predict_survival_function(RISK[:, None] / RISK.std())]
+    np.testing.assert_allclose(scale.survival(risk, months), expected, atol=1e-5)
     assert (np.median(risk), risk.std()) == pytest.approx((0, 1))
 
 

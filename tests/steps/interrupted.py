@@ -1,6 +1,6 @@
 """Run one study again and again, each time until a fault strikes at a random file operation, and then to its end.
 
-Each attempt is a fork of this process, so that the libraries are imported once.
+The same run is then made in a second folder, unbroken. Each attempt is a fork of this process, so that the libraries are imported once.
 """
 
 import errno
@@ -68,4 +68,5 @@ if __name__ == "__main__":
     draw.shuffle(faults)
     moments = [(where, draw.randint(1, most)) for where, most, times in STAGES for _ in range(times)]
     endings = [(fault.__name__, attempt(flags, fault, *at)) for fault, at in zip(faults, moments, strict=True)]
-    print(json.dumps({"endings": endings, "last": attempt(flags)}), file=sys.stderr)
+    last = [attempt(flags), attempt(flags | {"out": sys.argv[2]})]
+    print(json.dumps({"endings": endings, "last": last}), file=sys.stderr)

@@ -7,7 +7,6 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import pandas as pd
 import pytest
 
 import hepascope as hs
@@ -41,7 +40,10 @@ def test_a_cluster_gives_the_local_results_though_a_worker_is_killed(cluster, si
     monkeypatch.setenv("OMP_NUM_THREADS", "1")  # as the workers have
     flags = {"clinical": simulated.clinical, "task": "survival", "encoder": "stain-texture", **quick}
     flags |= {"models": "abmil,fractions"}
-    local = hs.run(simulated.slides, out=tmp_path / "local", **flags)
+    # In a new process, as the workers are: one that has run all other tests rounds the last bit differently.
+    program = "import hepascope, json, sys; hepascope.run(**json.loads(sys.argv[1]))"
+    given = json.dumps(flags | {"slides": simulated.slides, "out": tmp_path / "local"}, default=str)
+    subprocess.run([sys.executable, "-c", program, given], check=True)
     with ThreadPoolExecutor(1) as background:
         running = background.submit(hs.run, simulated.slides, out=tmp_path / "shared", scheduler=address, **flags)
         while len(list(tmp_path.glob("shared/records/tiles/*.json"))) < 3 and not running.done():
@@ -49,8 +51,8 @@ def test_a_cluster_gives_the_local_results_though_a_worker_is_killed(cluster, si
         workers[0].kill()
         assert not (tmp_path / "shared/predictions.csv").exists()
         shared = running.result()
-    pd.testing.assert_frame_equal(shared.slides, local.slides)
-    pd.testing.assert_frame_equal(shared.predictions, local.predictions, check_exact=True)
+    for name in ("slides.csv", "predictions.csv", "metrics.json"):
+        assert (shared.folder / name).read_bytes() == (tmp_path / "local" / name).read_bytes(), name
     assert "scheduler" not in (shared.folder / "study.toml").read_text()
 
 

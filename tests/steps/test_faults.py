@@ -42,17 +42,17 @@ def assert_same(study, unbroken, names=RESULTS):
     assert not list(study.rglob(".partial-*"))
 
 
-def test_twenty_kills_a_full_disk_and_ctrl_c_change_nothing(flags, unbroken, tmp_path):
+def test_twenty_kills_a_full_disk_and_ctrl_c_change_nothing(flags, tmp_path):
     script = Path(__file__).with_name("interrupted.py")
-    command = [sys.executable, script, json.dumps(flags | {"out": str(tmp_path)})]
+    command = [sys.executable, script, json.dumps(flags | {"out": str(tmp_path / "broken")}), tmp_path / "unbroken"]
     ended = subprocess.run(
         command, capture_output=True, text=True, check=True, env=os.environ | {"OMP_NUM_THREADS": "1"}
     )
     report = json.loads(ended.stderr.splitlines()[-1])
     assert [status for fault, status in report["endings"] if fault == "kill"] == [-signal.SIGKILL] * 20, ended.stderr
     assert {status for fault, status in report["endings"] if fault != "kill"} == {7}
-    assert report["last"] == 0
-    assert_same(tmp_path, unbroken)
+    assert report["last"] == [0, 0]
+    assert_same(tmp_path / "broken", tmp_path / "unbroken")
 
 
 def test_a_slide_that_crashes_its_decoder_fails_alone_and_is_tried_again(simulated, unbroken, tmp_path, monkeypatch):

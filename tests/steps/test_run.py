@@ -206,11 +206,11 @@ def test_a_stopped_run_keeps_its_primary_model_though_only_its_parts_were_finish
 
 
 def test_monte_carlo_draws_overlap_and_get_the_interval_of_as_many_folds(run):
-    result = run(task="subtype", splits="monte-carlo")
+    result = run(splits="monte-carlo")
     tested = result.predictions.groupby("repeat")["patient"].agg(set)
     assert [len(patients) for patients in tested] == [20] * 3
     assert tested[0] & tested[1]
-    score = result.metrics["models"]["linear"]["accuracy"]
+    score = result.metrics["models"]["linear"]["c_index"]
     margin = 4.302653 * np.std(score["folds"], ddof=1) * np.sqrt(1 / 3 + 1 / 2)
     assert score["low"] == pytest.approx(score["mean"] - margin)
     assert hs.run(config=result.folder / "study.toml", out=result.folder).metrics == result.metrics

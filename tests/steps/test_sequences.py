@@ -93,7 +93,7 @@ def test_a_slide_lost_since_the_last_run_does_not_change_its_models(run, monkeyp
         inspection, "read_bag", lambda path, spare: read(path.with_stem(path.stem.replace("007", "x")), spare)
     )
     with pytest.raises(hs.InputError, match="other slides or features"):
-        run()
+        run(device="cpu")  # an unchanged run would read no file
     assert contents(folder) == before
 
 

@@ -57,8 +57,13 @@ def settled(page):
 
 
 def stage_picture(page):
-    settled(page)
-    return np.asarray(Image.open(io.BytesIO(page.locator("#stage").screenshot())).convert("RGB"))
+    """Once it has stopped changing: tiles go on fading in after they have loaded."""
+    before, picture = None, b""
+    while picture != before:
+        settled(page)
+        page.wait_for_timeout(250)
+        before, picture = picture, page.locator("#stage").screenshot()
+    return np.asarray(Image.open(io.BytesIO(picture)).convert("RGB"))
 
 
 def drag_square(page, left, top, side=110):

@@ -41,7 +41,7 @@ class RiskScale(Strict):
     log_hazard_per_risk: float
     hazard_months: list[float]
     cumulative_hazard: list[float]
-    cohort_survival: list[float] = []  # Kaplan and Meier's, at `hazard_months`
+    cohort_survival: list[float]  # Kaplan and Meier's, at `hazard_months`
     horizon_months: float
     follow_up_months: float
     validation_score: float  # the C-index of the scores that it was fitted on
