@@ -23,7 +23,7 @@ def lazyslide(slide: str, store: str) -> float:
 
     wsi = zs.open_wsi(slide, store=str(Path(store) / "slide.zarr"))
     zs.pp.find_tissues(wsi)
-    zs.pp.tile_tissues(wsi, 224, mpp=0.5)
+    zs.pp.tile_tissues(wsi, 224, mpp=max(0.5, wsi.properties.mpp))  # it refuses to enlarge
     zs.tl.feature_extraction(wsi, dinov2, transform=transform)
     wsi.write()
     return len(wsi.shapes["tiles"])

@@ -1,6 +1,7 @@
 """Run one study again and again, each time until a fault strikes at a random file operation, and then to its end.
 
-The same run is then made in a second folder, unbroken. Each attempt is a fork of this process, so that the libraries are imported once.
+The same run is then made in a second folder, unbroken.
+Each attempt is a fork of this process, so that the libraries are imported once.
 """
 
 import errno

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
+from threadpoolctl import threadpool_limits
 
 from hepascope.models.card import ModelCard
 from hepascope.models.cases import Case
@@ -60,4 +61,5 @@ class SavedModel:
         return SavedModel(self.card, self.task, [max(self.folds, key=lambda fold: fold.scale.validation_score)])
 
     def score(self, cases: Sequence[Case]) -> Scored:
-        return Scored([fold.scale for fold in self.folds], np.array([fold.scores(cases) for fold in self.folds]))
+        with threadpool_limits(1, "blas"):  # NumPy's idle threads would spin against PyTorch's, case after case
+            return Scored([fold.scale for fold in self.folds], np.array([fold.scores(cases) for fold in self.folds]))

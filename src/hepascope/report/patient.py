@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -55,6 +56,11 @@ class PatientPages:
         longest = min(scale.follow_up_months for scale in self.scales if isinstance(scale, RiskScale))
         return np.linspace(0, longest, _CURVE_POINTS)
 
+    @cached_property
+    def _identity(self) -> str:
+        """The scales follow the weights, and so stand for them."""
+        return fingerprint(self.card.recipe, self.card.analysis, self.card.inputs, self.scales)[:12]
+
     def page(
         self,
         score: pd.Series,
@@ -76,7 +82,7 @@ class PatientPages:
             picture=lambda rgb: data_uri("image/jpeg", as_jpeg(rgb, simulated)),
             heat=self.heat and (self.heat[0], *HEAT_WORDS[self.heat[1]]),
             warnings=[*warnings, *_slide_warnings(slides)],
-            identity=fingerprint(card.recipe, card.analysis, card.inputs, self.scales)[:12],  # scales follow weights
+            identity=self._identity,
             folds=len(self.scales),
             wording=wording,
             version=version("hepascope"),
@@ -92,11 +98,11 @@ class PatientPages:
         curves = [
             StepCurve(np.array(scale.hazard_months), np.array(scale.cohort_survival), 1)
             for scale in self.scales
-            if isinstance(scale, RiskScale) and scale.cohort_survival
+            if isinstance(scale, RiskScale)
         ]
 
         def cohort(at: np.ndarray | float) -> Any:
-            return np.mean([curve(at) for curve in curves], axis=0) if curves else None
+            return np.mean([curve(at) for curve in curves], axis=0)
 
         ticks = MaxNLocator(6, steps=[1, 1.2, 2, 2.4, 3, 6, 10]).tick_values(0, months[-1])
         own = {years: score[f"survival_{years}y"] for years in SURVIVAL_YEARS}
