@@ -5,6 +5,7 @@ import os
 import resource
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
 import cv2
@@ -52,18 +53,15 @@ def speed(segmenter: Segmenter, out: Path) -> None:
         print(f"{path.name}: {area_mm2:.1f} mm², {count} nuclei, {rates[-1]:.2f} s/mm², {size:.0f} bytes per nucleus")
     print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024**2:.2f} GiB")
 
-    engine = Engine(hovernet.HoverNet(), torch.device("cpu"))  # Random weights take as long as trained ones.
+    network = hovernet.HoverNet().eval()  # Random weights take as long as trained ones.
     tile = np.random.default_rng(0).integers(0, 256, (1, hovernet.INPUT_PX, hovernet.INPUT_PX, 3), np.uint8)
-    seconds = []
-    for _ in range(4):
-        started = time.perf_counter()
-        engine(tile)
-        seconds.append(time.perf_counter() - started)
-    rate = min(seconds) / (hovernet.OUTPUT_PX * hovernet.HoverNetSegmenter.mpp / 1000) ** 2
-    ratios = " and ".join(f"{rate / own:.0f}" for own in rates)
-    print(
-        f"HoVer-Net's forward pass, best of 4, {torch.get_num_threads()} threads: {rate:.0f} s/mm², {ratios} times ours"
-    )
+    engine, pixels = Engine(network, torch.device("cpu")), torch.tensor(tile).permute(0, 3, 1, 2).float()
+    for way, forward in {"in float32": lambda: network(pixels), "in our engine": lambda: engine(tile)}.items():
+        with torch.inference_mode():
+            seconds = min(timeit.repeat(forward, number=1, repeat=4))
+        rate = seconds / (hovernet.OUTPUT_PX * hovernet.HoverNetSegmenter.mpp / 1000) ** 2
+        ratios = " and ".join(f"{rate / own:.0f}" for own in rates)
+        print(f"HoVer-Net's forward pass {way}, best of 4: {rate:.0f} s/mm², {ratios} times ours")
 
 
 def steadiness(segmenter: Segmenter, out: Path) -> None:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import cv2
 import numpy as np
 import openslide
 
@@ -37,16 +38,17 @@ def read_tiles_with_verdicts(path: Path, xy_level0: np.ndarray) -> None:
             pass
 
 
-def cpu_seconds(reader: Callable[[Path, np.ndarray], None], path: Path, xy_level0: np.ndarray) -> float:
-    start = time.process_time()
+def seconds(reader: Callable[[Path, np.ndarray], None], path: Path, xy_level0: np.ndarray) -> float:
+    start = time.perf_counter()
     reader(path, xy_level0)
-    return time.process_time() - start
+    return time.perf_counter() - start
 
 
 def rates(path: Path) -> list[float]:
-    """Tiles per CPU second, so that threads flatter none: of OpenSlide with Pillow, ours, and ours with verdicts."""
+    """Tiles a second: of OpenSlide with Pillow and of ours, on one thread, and of ours as an extraction reads."""
+    cv2.setNumThreads(1)
     with open_slide(path) as slide:
         xy_level0 = tile_grid(slide, survey_slide(slide), TILES)
     readers = (openslide_with_pillow, slide_read, read_tiles_with_verdicts)
-    best = np.min([[cpu_seconds(reader, path, xy_level0) for reader in readers] for _ in range(RUNS)], axis=0)
+    best = np.min([[seconds(reader, path, xy_level0) for reader in readers] for _ in range(RUNS)], axis=0)
     return (len(xy_level0) / best).tolist()

@@ -58,8 +58,8 @@ def reading(work: Path, peers: Path) -> Rows:
         theirs, ours, judged = slide_reading.rates(slide)
         yield (
             f"Reading {slide.name} as 20x tiles",
-            f"{ours:.0f} tiles a CPU second ({judged:.0f} with blur and fold checks); OpenSlide with Pillow "
-            f"{theirs:.0f}; **{ours / theirs:.1f}x**",
+            f"OpenSlide with Pillow {theirs:.0f} tiles/s; ours on one thread {ours:.0f}, **{ours / theirs:.1f}x**; "
+            f"on all, with blur and fold checks, {judged:.0f}, **{judged / theirs:.1f}x**",
         )
 
 

@@ -10,7 +10,7 @@ from hepascope.nuclei.columns import MEASURES
 from hepascope.nuclei.instances import Instances
 from hepascope.nuclei.segment import load_segmenter, segment_nuclei
 from hepascope.nuclei.slide import segment_slide
-from hepascope.nuclei.storage import NucleiFile, stored_fingerprint
+from hepascope.nuclei.storage import NucleiFile
 from hepascope.nuclei.windows import Box, Region, plan, window_box
 
 # Around a corner of four windows at (60, 60) µm: on it, on the seams, and either side of them.
@@ -111,14 +111,14 @@ def test_a_slide_without_nuclei_gives_an_empty_file(draw, as_slide, threshold, t
     counts = segment_slide(as_slide(draw([], (72, 72))[0]), Region(mask, 8), threshold, tmp_path / "a.parquet", "abc")
     assert not any(counts.values())
     assert NucleiFile(tmp_path / "a.parquet", Region(mask, 8)).read(outlines=True).empty
-    assert stored_fingerprint(tmp_path / "a.parquet") == "abc"
+    assert NucleiFile(tmp_path / "a.parquet").fingerprint == "abc"
 
 
-def test_a_damaged_file_has_no_fingerprint(stored):
-    assert stored_fingerprint(stored) == "abc"
+def test_a_damaged_or_missing_file_is_refused(stored):
+    assert NucleiFile(stored).fingerprint == "abc"
     stored.write_bytes(stored.read_bytes()[:-20])
-    assert stored_fingerprint(stored) is None
-    assert stored_fingerprint(stored.with_name("absent.parquet")) is None
+    with pytest.raises(InputError):
+        NucleiFile(stored.with_name("absent.parquet"))
     with pytest.raises(InputError, match="Extract the nuclei again"):
         NucleiFile(stored)
 
@@ -135,7 +135,7 @@ def test_a_little_damage_is_passed_over_and_much_keeps_the_old_file(draw, as_sli
     rgb[10, 10] = 0
     with pytest.raises(SlideError, match="damaged"):
         segment_slide(as_slide(rgb), strip, threshold, stored, "much")
-    assert stored_fingerprint(stored) == "little"
+    assert NucleiFile(stored).fingerprint == "little"
     assert list(stored.parent.iterdir()) == [stored]
 
 

@@ -122,14 +122,6 @@ class NucleiFile:
         return table
 
 
-def stored_fingerprint(path: Path) -> str | None:
-    """None if there is no sound file of this format at `path`."""
-    try:
-        return NucleiFile(path).fingerprint
-    except InputError:
-        return None
-
-
 def _centres(stored: pa.Table) -> np.ndarray:
     return np.column_stack([stored["x_um"].to_numpy(), stored["y_um"].to_numpy()])
 

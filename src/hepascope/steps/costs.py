@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence, Set
+from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,9 @@ import numpy as np
 from hepascope.features import views
 from hepascope.models.catalogue import Need
 from hepascope.nuclei.windows import MARGIN_UM, plan
+from hepascope.runtime.cores import MOST_THREADS, cpu_count
 from hepascope.runtime.device import choose_device
+from hepascope.runtime.inference import side_by_side
 from hepascope.settings import Settings, TileSettings
 from hepascope.slides.slide import Slide, open_slide
 from hepascope.slides.stain import TARGET, normalise_stain
@@ -31,6 +34,7 @@ STEP_NAMES: dict[Need, str] = {
     "graphs": "nuclei",
 }
 TRIAL_S = 1.5
+_SHEETS_BYTES = 5_000_000  # a contact sheet for each class, however many slides there are
 _PICTURE_BYTES, _POOL_BYTES_PER_PIXEL, _MAP_BYTES_PER_TILE, _NUCLEUS_BYTES = 250_000, 0.6, 25, 75
 
 
@@ -112,7 +116,7 @@ class _Trial:
         if engine := self._pasegnet():
             seconds += tiles * self._rate(engine)[0]
         pool_bytes = pooled * _POOL_BYTES_PER_PIXEL * self.settings.tiles.size_px**2
-        return seconds, pool_bytes + tiles * _MAP_BYTES_PER_TILE + len(work) * _PICTURE_BYTES
+        return seconds, _SHEETS_BYTES + pool_bytes + tiles * _MAP_BYTES_PER_TILE + len(work) * _PICTURE_BYTES
 
     def fine_map(self, work: Sequence[Workload]) -> tuple[float, float]:
         tiles, pasegnet = sum(each.fine_tiles for each in work), self._pasegnet()
@@ -159,9 +163,13 @@ class _Trial:
         tiles = tiles or self.settings.tiles
         xy_level0 = tile_grid(self.slide, self.survey, tiles)
         row_bytes = 2 * work(self.slide.read(0, 0, tiles.size_px, tiles.mpp)[None]).size
-        started, timed = time.perf_counter(), 0
-        for batch in read_tiles(self.slide, xy_level0, tiles):
-            timed += len(work(batch.pixels))
-            if time.perf_counter() - started > TRIAL_S:
-                break
-        return (time.perf_counter() - started) / timed, row_bytes
+        started, timed, threads = time.perf_counter(), 0, min(cpu_count(), MOST_THREADS)
+        with (
+            closing(read_tiles(self.slide, xy_level0, tiles)) as batches,
+            closing(side_by_side(lambda batch: len(work(batch.pixels)), batches, threads)) as results,
+        ):
+            for done, result in enumerate(results, 1):
+                timed, seconds = timed + result.result(), time.perf_counter() - started
+                if seconds > TRIAL_S and done % threads == 0:  # no thread's batch is then half done
+                    break
+        return seconds / timed, row_bytes
