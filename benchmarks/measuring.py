@@ -49,7 +49,7 @@ def timed(*command: object) -> Timed:
 
 
 def hepascope(*arguments: object) -> Timed:
-    return timed(Path(sys.executable).with_name("hepascope"), *arguments)
+    return timed(sys.executable, "-m", "hepascope", *arguments)
 
 
 def seconds_of(work: Callable[[], object]) -> float:

@@ -24,7 +24,7 @@ def test_every_model_predicts_from_the_stored_inputs_what_it_did(frozen, tmp_pat
     assert {"ensemble", "duxplore" if task == "survival" else "argus"} < set(models)
     found = hs.predict(frozen / task, frozen / task, out=tmp_path / "P", models=models, **flags).predictions
     scores = ["patient", "model", *expected.filter(regex="^(risk$|survival_|p_)")]
-    pd.testing.assert_frame_equal(found[scores], expected[scores], atol=2e-3)
+    pd.testing.assert_frame_equal(found[scores], expected[scores], rtol=1e-3, atol=1e-3)
 
 
 @pytest.mark.parametrize("task", ["survival", "subtype"])

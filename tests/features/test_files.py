@@ -95,7 +95,7 @@ def test_a_slide_without_tiles_is_skipped(tmp_path, shape):
         ("a.npy", lambda path: np.save(path, np.zeros((2, 3, 4))), r"shape \(2, 3, 4\)"),
         ("a.npy", lambda path: np.save(path, np.array([{"features": 1}])), "not a readable feature file"),
         ("a.npy", lambda path: np.save(path, np.array([["a"]])), "array of numbers"),
-        ("a.pt", lambda path: path.write_bytes(b""), "cannot be read"),
+        ("a.pt", lambda path: path.write_bytes(b""), "is damaged"),
         ("a.pt", lambda path: torch.save(torch.eye(3).to_sparse(), path), "a.pt"),
         ("a.h5", lambda path: h5(path, features=FEATURES, **{"coords/x": COORDS}), "not a readable feature file"),
         ("a.h5", declared((10**12, 384)), "past the limit of 5,000,000 tiles"),

@@ -28,7 +28,7 @@ def test_ridge_cox_equals_the_reference(cohort):
 def test_ridge_logistic_equals_the_reference(cohort):
     (means, scaled, outcomes), task = cohort, Subtype(("a", "b", "c"))
     (fit,) = ridge_path(means, task.targets(outcomes), task, [2])
-    reference = LogisticRegression(C=2**2, tol=1e-8).fit(scaled, outcomes["label"])
+    reference = LogisticRegression(alpha=1 / 2**2, tol=1e-8).fit(scaled, outcomes["label"])
     ours = softmax(means @ fit.weights[:-1] + fit.weights[-1], axis=1)
     np.testing.assert_allclose(ours, reference.predict_proba(scaled), atol=1e-3)
 

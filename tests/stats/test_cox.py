@@ -31,7 +31,7 @@ def test_table_matches_lifelines_and_drops_missing_values_per_fit(cohort):
     for rows in (table[0:1], table[1:2], table[2:3], table[3:]):
         expected, patients, events = reference(cohort, covariates[rows.covariate])
         assert_allclose(rows[NUMBERS], expected, rtol=2e-3)
-        assert (rows[["patients", "events"]] == (patients, events)).all(axis=None)
+        assert (rows[["patients", "events"]] == [patients, events]).all(axis=None)
 
 
 def test_a_very_skewed_covariate_is_estimated(make_cohort):

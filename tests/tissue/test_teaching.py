@@ -96,7 +96,7 @@ def test_a_head_learns_outlined_classes_and_is_scored_on_other_patients(annotate
     slides = [annotated("a", both), annotated("b", both, first_cell=(7, 30)), annotated("c", both | {"fat": (4, 5)})]
     head, scores = fit_head(slides, patients=["A", "B", "C"])
     assert np.array_equal(map_from_features(head, write_tiles("new", STRIPES)).labels, STRIPES)
-    assert scores.fillna("missing").to_numpy().tolist() == [
+    assert scores.astype(object).fillna("missing").to_numpy().tolist() == [
         ["tumour", 18, 3, 18, 1],
         ["fibrosis", 18, 3, 18, 1],
         ["steatosis", 6, 1, 0, "missing"],

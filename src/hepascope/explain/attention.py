@@ -78,7 +78,7 @@ def table_path(folder: Path, slide: str) -> Path:
 
 def load_windows(folder: Path, slide: str) -> pd.DataFrame:
     """As `window_table` gave it."""
-    return pd.read_csv(table_path(folder, slide), float_precision="round_trip")
+    return pd.read_csv(table_path(folder, slide))
 
 
 def is_stored(folder: Path, slide: str, fingerprint: str) -> bool:

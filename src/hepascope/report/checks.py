@@ -40,7 +40,7 @@ def _sites(findings: Findings) -> Section:
         for way, own in ways.items()
         if name in own
     ]
-    outcomes = findings.outcomes.assign(site=findings.outcomes["site"].fillna("not known"))
+    outcomes = findings.outcomes.assign(site=findings.outcomes["site"].astype(object).fillna("not known"))
     counted = (
         pd.get_dummies(outcomes["label"], prefix="class", prefix_sep=" ")
         if findings.task.classes

@@ -108,12 +108,13 @@ def _infer(compiled: Any, images: np.ndarray) -> np.ndarray:
 def _converted(network: nn.Module, side_px: int) -> Any:
     """Through the front end itself: `ov.convert_model` reports each use, if the program has loaded its telemetry."""
     from openvino.frontend import FrontEndManager
-    from openvino.frontend.pytorch.ts_decoder import TorchScriptPythonDecoder
+    from openvino.frontend.pytorch.fx_decoder import TorchFXPythonDecoder
 
+    example, any_batch = torch.zeros(2, 3, side_px, side_px), {0: torch.export.Dim.AUTO}
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        traced = torch.jit.trace(network, torch.zeros(2, 3, side_px, side_px), check_trace=False)
+        program = torch.export.export(network, (example,), dynamic_shapes=(any_batch,))
         front_end = FrontEndManager().load_by_framework("pytorch")
-        decoder = TorchScriptPythonDecoder(traced)  # named, because the front end does not keep it alive
+        decoder = TorchFXPythonDecoder.from_exported_program(program)  # named, as the front end does not keep it alive
         source = front_end.load(decoder)
         (pixels,) = source.get_inputs()
         source.set_partial_shape(pixels, ov.PartialShape([-1, 3, side_px, side_px]))

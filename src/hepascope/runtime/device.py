@@ -34,6 +34,10 @@ def worker_gpus(name: str) -> list[str]:
     return visible.split(",")[:count] if visible else list(map(str, range(count)))
 
 
+def gpu_memory_bytes(device: torch.device) -> int:
+    return torch.cuda.get_device_properties(device).total_memory
+
+
 def half_precision(device: torch.device) -> torch.dtype | None:
     """The 16-bit type that this hardware computes natively. Emulated bfloat16 is slower than float32."""
     if device.type != "cpu":
@@ -51,3 +55,18 @@ def using_threads(most: int) -> Iterator[None]:
             yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextmanager
+def repeatably(device: torch.device) -> Iterator[None]:
+    """Left alone, a GPU adds gradients up in whatever order its threads finish, and no seed gives one result twice."""
+    if device.type != "cuda":
+        yield
+        return
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    before = torch.are_deterministic_algorithms_enabled()
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(before)

@@ -38,6 +38,8 @@ def load_tensors(path: Path) -> Any:
     import safetensors.torch
     import torch
 
+    from hepascope.runtime.old_checkpoints import load_old_checkpoint
+
     rebuild_array = np.empty(0).__reduce__()[0]
     arrays: list[Any] = [
         rebuild_array,
@@ -49,8 +51,10 @@ def load_tensors(path: Path) -> Any:
     try:
         if path.suffix == ".safetensors":
             return safetensors.torch.load_file(path)
+        if not zipfile.is_zipfile(path):
+            return load_old_checkpoint(path)
         with torch.serialization.safe_globals(arrays):
-            return torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+            return torch.load(path, map_location="cpu", weights_only=True, mmap=True)
     except pickle.UnpicklingError:
         raise InputError(
             f"{path} is damaged or holds Python objects, which are never loaded because they could run code. "

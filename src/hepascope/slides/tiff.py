@@ -207,7 +207,7 @@ def _pyramid(file: tifffile.TiffFile) -> list[list[TiffPage]]:
     base = main.keyframe
     if base.samplesperpixel >= 3 or base.photometric == PHOTOMETRIC.PALETTE:
         pages_per_level = 1
-    elif main.sizes.get("channel") == 3 and base.bitspersample == 8:
+    elif main.sizes.get("C") == 3 and base.bitspersample == 8:
         pages_per_level = 3
     else:
         raise NotBrightfieldError("a greyscale or fluorescence image")

@@ -38,6 +38,7 @@ class Record(Strict):
 class Extractor(ABC):
     step: ClassVar[str]
     title: ClassVar[str]
+    cores_beside_a_gpu: ClassVar[int] = 4  # that one slide's reading and measuring can keep busy
 
     if TYPE_CHECKING:  # a field of some extractors, and a property of others
 
@@ -74,7 +75,7 @@ class Extractor(ABC):
         if to_do := [entry for entry in entries if entry.slide in sizes]:
             from hepascope.steps.sharing import for_slides  # it asks PyTorch, which is slow to import, for the device
 
-            executor = for_slides(self.settings, study, len(to_do), len(usable(entries)))
+            executor = for_slides(self.settings, study, len(to_do), len(usable(entries)), self.cores_beside_a_gpu)
             with progress(self.title, sum(sizes.values())) as advance:
                 tally = Tally(study, sizes, advance)
                 task = _SlideTask(self, study, tally.reach if executor.is_this_process else None)

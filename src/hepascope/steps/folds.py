@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hepascope.errors import InputError
 from hepascope.models.recipes import Recipe
-from hepascope.runtime.device import choose_device, using_threads
+from hepascope.runtime.device import choose_device, repeatably, using_threads
 from hepascope.runtime.progress import progress
 from hepascope.settings import Settings
 from hepascope.steps import sharing
@@ -29,10 +29,9 @@ class _FoldTask:
 
     def __call__(self, task: Task) -> HeldOut:
         recipe, number, repeat, fold = task
-        with using_threads(self.threads):
-            return held_out_fold(
-                recipe, self.experiments[number], repeat, fold, self.models, choose_device(self.device)
-            )
+        device = choose_device(self.device)
+        with using_threads(self.threads), repeatably(device):
+            return held_out_fold(recipe, self.experiments[number], repeat, fold, self.models, device)
 
 
 def cross_validate_all(

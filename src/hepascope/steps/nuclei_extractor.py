@@ -33,6 +33,7 @@ class NucleiExtractor(Extractor):
     step = "nuclei"
     title = "Nuclei"
     counted_as = "nuclei"
+    cores_beside_a_gpu = nuclei_step.MOST_AT_ONCE
 
     def __post_init__(self) -> None:
         """A wrong folder or checkpoint is refused before any other step's long work."""

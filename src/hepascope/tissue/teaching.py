@@ -24,7 +24,7 @@ _CLASS_COLUMNS = ("class", "tissueclass", "tissue", "name", "label")
 _TILES_PER_CLASS_AND_SLIDE = 300
 _MAX_TILES_PER_CLASS = 4000
 _MAX_FOLDS = 5
-_INVERSE_PENALTY = 20.0  # for features of unit length
+_PENALTY = 0.05  # for features of unit length
 
 
 def write_names_template(path: Path, patterns: TissueClassifier) -> None:
@@ -142,7 +142,7 @@ def _logistic_head(features: np.ndarray, labels: np.ndarray, space: FeatureSpace
 
     mean, spread = features.mean(axis=0, dtype=float), features.std(axis=0, dtype=float)
     scale = np.where(spread > 1e-6 * spread.max(), spread, np.inf) * np.sqrt(len(spread))
-    model = LogisticRegression(C=_INVERSE_PENALTY, class_weight="balanced", max_iter=1000)
+    model = LogisticRegression(alpha=_PENALTY, class_weight="balanced", max_iter=1000)
     model.fit((features - mean) / scale, labels)
     weight = (model.coef_ / scale).T
     bias = model.intercept_ - mean @ weight
