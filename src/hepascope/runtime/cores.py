@@ -5,10 +5,6 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 MOST_THREADS = 8  # for one slide; beyond that, more slides at once scale better
 
@@ -26,7 +22,7 @@ def _granted_cores() -> int:
     return joblib.cpu_count()
 
 
-def ahead(
+def ahead[Item, Result](
     work: Callable[[Item], Result], items: Iterable[Item], threads: int, depth: int = 2
 ) -> Generator[Future[Result], None, None]:
     """Each item's work in order, begun at most `depth` items a thread before its turn. Closing drops the rest."""

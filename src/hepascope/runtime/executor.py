@@ -9,13 +9,10 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from hepascope.runtime import workers
 from hepascope.runtime.jobs import Job, WorkerDied
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 POLL_S = 0.25
 
@@ -44,7 +41,7 @@ class Executor:
     def is_this_process(self) -> bool:
         return not self.scheduler and (not self.workers or _in_this_process.get())
 
-    def map(
+    def map[Item, Result](
         self, work: Callable[[Item], Result], items: Sequence[Item], on_wait: Callable[[], None] = lambda: None
     ) -> Iterator[tuple[Item, Result | WorkerDied]]:
         """Results as they come. An error of `work` ends all tasks; a task that keeps killing workers ends alone."""

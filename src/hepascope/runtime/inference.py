@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from hepascope.runtime.cores import Item, Result, ahead, cpu_count
+from hepascope.runtime.cores import ahead, cpu_count
 from hepascope.runtime.device import half_precision
 
 MIN_COSINE_TO_FLOAT32 = 0.999
@@ -83,7 +83,7 @@ def agree(exact: np.ndarray, rounded: np.ndarray) -> bool:
     return bool(cosines.min() >= MIN_COSINE_TO_FLOAT32)
 
 
-def side_by_side(
+def side_by_side[Item, Result](
     work: Callable[[Item], Result], items: Iterable[Item], most: int, depth: int = 2
 ) -> Generator[Future[Result], None, None]:
     """`ahead`, for work that runs a network. Up to `most` threads share out the cores, so none waits for another."""

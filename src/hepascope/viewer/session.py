@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import TypeVar
 
 from hepascope.slides.slide import Slide
 from hepascope.slides.survey import Survey, survey_slide
@@ -14,10 +13,8 @@ from hepascope.store.fingerprint import fingerprint
 
 _OPEN_SLIDES = 6
 
-Result = TypeVar("Result")
 
-
-def once(make: Callable[[], Result]) -> Callable[[], Result]:
+def once[Result](make: Callable[[], Result]) -> Callable[[], Result]:
     """A screenful of tiles asks at the same moment, and all but the first wait for its answer."""
     lock, cached = threading.Lock(), cache(make)
 
