@@ -19,9 +19,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
 from measuring import CDR, DATA, LIVER_20X, LIVER_40X, hepascope, megabytes, mosaic, seconds_of, timed
 
 import hepascope as hs
+from hepascope.features.encoders import pin_encoder
+from hepascope.features.networks import load_network, tile_engine
+from hepascope.runtime.cores import MOST_THREADS
+from hepascope.runtime.inference import Engine, Run, side_by_side
 from hepascope.settings import TileSettings
 from hepascope.slides.stain import fit_slide_stain, normalise_stain
 from hepascope.slides.survey import survey_slide
@@ -49,6 +54,26 @@ def extraction(work: Path, peers: Path) -> Rows:
             f"{tiles} tiles in {ours.seconds:.1f} s; LazySlide {their_tiles:.0f} in {theirs.seconds:.1f} s; "
             f"**{rate / their_rate:.1f}x** its tiles a second",
         )
+
+
+def encoder(work: Path, peers: Path) -> Rows:
+    """How near a whole extraction comes to the encoder alone, on tiles that are already in memory."""
+    pinned, cpu = pin_encoder("dinov2-small"), torch.device("cpu")
+    with hs.open_slide(LIVER_20X) as slide:
+        xy_um = tile_grid(slide, survey_slide(slide), TileSettings())[:256] * slide.mpp
+        batches = np.split(np.array([slide.read(x, y, 224, 0.5) for x, y in xy_um]), 16)
+
+    def rate(engine: Run, threads: int) -> float:
+        engine(batches[0])
+        return len(xy_um) / seconds_of(lambda: [each.result() for each in side_by_side(engine, batches, threads)])
+
+    compiled, eager = tile_engine(pinned, None, cpu, 224), Engine(load_network(pinned, None), cpu)
+    rates = {"OpenVINO": rate(compiled, MOST_THREADS), "PyTorch": max(rate(eager, 1), rate(eager, MOST_THREADS))}
+    yield "The encoder alone", ", ".join(f"{name} {own:.1f} tiles/s" for name, own in rates.items())
+    for path in (LIVER_20X, LIVER_40X, mosaic(work / "mosaic-8mm2-40x.tiff", 8)):
+        seconds = hepascope("extract", path, "--out", (out := work / path.stem), *ENCODER).seconds
+        ours = pd.read_csv(out / "slides.csv")["tiles"][0] / seconds
+        yield f"`extract`, {path.name}", f"{ours:.1f} tiles/s, **{ours / max(rates.values()):.0%}** of the faster"
 
 
 def reading(work: Path, peers: Path) -> Rows:
@@ -152,7 +177,8 @@ def huge(work: Path, peers: Path) -> Rows:
 
 
 PARTS = {
-    part.__name__: part for part in (extraction, reading, vahadane, training, commands, functions, resection, huge)
+    part.__name__: part
+    for part in (extraction, encoder, reading, vahadane, training, commands, functions, resection, huge)
 }
 
 if __name__ == "__main__":
