@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
+import tifffile
+from PIL import Image, ImageFile
 
 from hepascope.errors import SlideError, UnsuitableSlideError
 from hepascope.slides import survey as survey_module
+from hepascope.slides import tiff
 from hepascope.slides.slide import open_slide
 from hepascope.slides.survey import Survey, survey_slide
 
@@ -66,6 +69,22 @@ def test_a_file_cut_short_fails(write_slide, picture):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     with pytest.raises(SlideError, match="ends early"):
         survey_of(path)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.tif"])
+def test_a_damaged_image_of_one_piece_is_decoded_once(tmp_path, monkeypatch, name):
+    path, rgb = tmp_path / name, np.random.default_rng(0).integers(100, 200, (200, 200, 3), np.uint8)
+    if name == "a.tif":
+        tifffile.imwrite(path, rgb, compression="zlib", rowsperstrip=200)
+    else:
+        Image.fromarray(rgb).save(path)
+    path.write_bytes(path.read_bytes()[:-2000])
+    owner, method = (tiff._Raster, "_decode") if name == "a.tif" else (ImageFile.ImageFile, "load")
+    decode, calls = getattr(owner, method), []
+    monkeypatch.setattr(owner, method, lambda *given: calls.append(given) or decode(*given))
+    with open_slide(path, 8) as slide, pytest.raises(SlideError, match=r"damaged.*(truncated|ends early)"):
+        survey_slide(slide)
+    assert len(calls) == 1
 
 
 @pytest.mark.parametrize(("name", "area_mm2"), [("drug-injury-20x", 12.9), ("steatosis-40x", 5.1)])

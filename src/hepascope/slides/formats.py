@@ -128,7 +128,7 @@ class PictureBackend:
         # Image.open would refuse or warn about sizes that are ordinary for a slide.
         is_png = path.suffix.lower() == ".png"
         self._picture = PngImagePlugin.PngImageFile(path) if is_png else JpegImagePlugin.JpegImageFile(path)
-        self._lock = threading.Lock()
+        self._lock, self._damage = threading.Lock(), ""
         width, height = self._picture.size
         self.levels = [Level(width, height, (1, 1))]
         self.bounds = (0, 0, width, height)
@@ -143,7 +143,13 @@ class PictureBackend:
 
     def read(self, level: int, x: int, y: int, width: int, height: int) -> np.ndarray:
         with self._lock:
-            region = self._picture.crop((x, y, x + width, y + height))
+            if self._damage:  # or each of thousands of reads would decode the whole picture again
+                raise ValueError(self._damage)
+            try:
+                region = self._picture.crop((x, y, x + width, y + height))
+            except Exception as error:
+                self._damage = str(error)
+                raise
         return np.asarray(region.convert("RGBA" if region.has_transparency_data else "RGB"))
 
     def close(self) -> None:

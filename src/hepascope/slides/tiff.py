@@ -100,7 +100,7 @@ class _Raster:
         self._across = math.ceil(page.imagewidth / shrink / self._width)
         wanted = self._across * (math.ceil(_CACHED_ROWS / shrink / self._height) + 1)
         affordable = _CACHE_BYTES // (self._width * self._height * 3)
-        self.block = lru_cache(max(1, min(wanted, affordable)))(self._decode_block)
+        self.block = lru_cache(max(1, min(wanted, affordable)))(self._block_or_damage)
         # Threads all want the same band of strips, and each would otherwise decode a large copy of its own.
         self._turn = nullcontext() if page.is_tiled else threading.Lock()
 
@@ -118,11 +118,22 @@ class _Raster:
                 target = out[max(top, 0) : top + self._height, max(left, 0) : left + self._width]
                 with self._turn:
                     block = self.block(row, column)
+                if isinstance(block, str):
+                    raise ValueError(block)
                 if block is None:
                     target[:] = GLASS
                 else:
                     target[:] = block[max(-top, 0) : height - top, max(-left, 0) : width - left]
         return out
+
+    def _block_or_damage(self, row: int, column: int) -> np.ndarray | str | None:
+        """A band can be the whole image, so its failure is cached too. A tile is cheap to try again."""
+        try:
+            return self._decode_block(row, column)
+        except Exception as error:  # each codec has error types of its own
+            if self._page.is_tiled:
+                raise
+            return str(error)
 
     def _decode_block(self, row: int, column: int) -> np.ndarray | None:
         """None where the scanner stored nothing."""
