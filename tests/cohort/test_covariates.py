@@ -99,3 +99,26 @@ def test_whole_sites_are_held_out_with_each_class_in_each_fold():
     counts = splits[splits["fold"] >= 0].groupby(["repeat", "fold", "label"]).size()
     assert (len(counts), counts.min() > 15) == (20, True)
     assert splits.groupby("repeat")["fold"].agg(tuple).nunique() == 2
+
+
+def test_two_digits_are_no_stage(cohort):
+    with pytest.raises(InputError, match="should hold numbers, but has '3a'"):
+        cohort({"x": ["11", "21", "32", "12", "41", "3a"]}, covariates="x")
+    assert list(cohort({"x": ["IB1", "IA2", "2", "3a", "IV", "I"]}, covariates="x").covariates["x"]) == [
+        1,
+        1,
+        2,
+        3,
+        4,
+        1,
+    ]
+
+
+def test_one_name_for_two_covariates_is_refused(cohort):
+    with pytest.raises(InputError, match="the name 'n' twice"):
+        cohort({"x": range(6), "y": range(6)}, covariates="n=x,n=y")
+
+
+def test_levels_may_swap_in_a_column_of_any_name(cohort):
+    found = cohort({"self": list("xyxyzz")}, covariates="self", levels="self:x=y,y=x")
+    assert list(found.covariates["self"]) == list("yxyxzz")

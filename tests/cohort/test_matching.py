@@ -3,6 +3,7 @@ import pytest
 
 from hepascope.cohort.matching import EXCLUDED, NO_PATTERN, NO_ROW, NOT_DIAGNOSTIC, NOT_LISTED
 from hepascope.errors import InputError
+from hepascope.slides.discover import SUFFIXES
 
 TCGA = [
     "TCGA-AB-0001-01Z-00-DX1.F00",
@@ -216,3 +217,15 @@ def test_without_drops_slides_and_patients_left_with_none(cohort_of):
     assert outcome(smaller) == ["no tissue", "A", "unreadable", NO_ROW]
     pd.testing.assert_frame_equal(smaller.patients, cohort.patients.loc[["A"]])
     assert outcome(cohort) == ["A", "A", "B", NO_ROW]
+
+
+def test_a_table_may_list_a_slide_with_any_extension_that_is_found(cohort_of):
+    files = {f"scan{number}": suffix for number, suffix in enumerate(sorted(SUFFIXES))}
+    rows = "".join(f"of {name},{name}{suffix},HCC\n" for name, suffix in files.items())
+    slides = cohort_of(list(files), f"patient,slide,label\n{rows}", task="subtype").slides
+    assert list(slides["patient"]) == [f"of {name}" for name in files]
+
+
+def test_a_pattern_with_a_huge_count_is_refused(cohort_of):
+    with pytest.raises(InputError, match="not a regular expression"):
+        cohort_of(["a"], patient_pattern="a{99999999999999999999}")

@@ -313,3 +313,8 @@ def test_files_are_joined_though_one_has_lost_its_zeros(cohort_of, ages_first):
 def test_a_time_and_its_event_come_from_one_file(cohort_of, flags):
     later = table("patient,survival_months,OS_status", [70, 80, 90], ["dead"] * 3)
     assert_clean(cohort_of(SLIDES, later, table("patient,OS_days,OS", DAYS, [1, 0, 1]), **flags))
+
+
+def test_a_chinese_year_of_two_digits_may_lie_in_the_last_century(cohort_of):
+    rows = "patient,手术日期,末次随访日期,event\nA,98年3月5日,02年3月5日,1\nB,01年3月5日,2005年3月5日,0\n"
+    assert list(cohort_of(["A", "B"], rows).patients["time_months"]) == pytest.approx([48, 48])

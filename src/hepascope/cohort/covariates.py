@@ -15,7 +15,7 @@ from hepascope.settings import CohortSettings
 
 MOST_LEVELS = 60
 _ROMAN = {"0": 0, "i": 1, "ii": 2, "iii": 3, "iv": 4, "1": 1, "2": 2, "3": 3, "4": 4}
-_STAGE = re.compile(r"(?:stage|grade|p?[tnm]|g)? ?(iv|i{1,3}|[0-4]) ?[abc]?[12]? ?[期级]?")
+_STAGE = re.compile(r"(?:stage|grade|p?[tnm]|g)? ?(iv|i{1,3}|[0-4]) ?(?:[abc][12]?)? ?[期级]?")
 _UNASSESSED = re.compile(r"(stage |p?[tnm]|g)x")
 _BOUND = re.compile(r"^\s*[<>≤≥＜＞]=?\s*")  # a laboratory's "<20" or ">1210"
 _UNIT = re.compile(r"(?<=\d)\s*(%|[^\W\d_][^\d\s]{0,9})$")
@@ -38,6 +38,8 @@ def read_covariates(rows: pd.DataFrame, wanted: pd.Index, settings: CohortSettin
     rows = of_primary_disease(rows)
     for entry in settings.covariates:
         name, column = covariate_column(rows, entry)
+        if name in found:
+            raise InputError(f"--covariates gives the name {name!r} twice. Give each covariate its own.")
         _refuse_outcome(rows, column, settings)
         cells = rows.loc[rows.index.isin(wanted), column]
         values, reading = _parse(cells, settings.decimal)
@@ -56,6 +58,7 @@ def covariate_column(rows: pd.DataFrame, entry: str) -> tuple[str, str]:
 
 def with_levels(rows: pd.DataFrame, settings: CohortSettings) -> pd.DataFrame:
     """The table with its values renamed as each `--levels COLUMN:THEIRS=OURS,...` says."""
+    rows = rows.copy()
     for entry in settings.levels:
         name, _, pairs = entry.replace("：", ":").partition(":")
         if not all("=" in pair for pair in pairs.split(",")):
@@ -67,7 +70,7 @@ def with_levels(rows: pd.DataFrame, settings: CohortSettings) -> pd.DataFrame:
         }
         if not spelt:
             raise InputError(f"--levels {entry}: {column!r} holds only {listed(rows[column].dropna(), 20)}.")
-        rows = rows.assign(**{column: rows[column].map(lambda text, spelt=spelt: spelt.get(text, text))})
+        rows[column] = rows[column].replace(spelt)
     return rows
 
 

@@ -8,12 +8,10 @@ from dataclasses import dataclass
 
 from hepascope.cohort.columns import listed
 from hepascope.errors import InputError
+from hepascope.slides.discover import SUFFIXES as SLIDE_SUFFIXES
 
-_EXTENSIONS = re.compile(
-    r"(\.ome)?\.(svs|tiff?|btf|tf[28]|qptiff|ndpi|mrxs|scn|vms|vmu|bif|svslide|avs|czi|dcm|vsi|kfb|sdpc|isyntax"
-    r"|png|jpe?g|h5|hdf5|pth?|npy)$|\.ome$",
-    re.IGNORECASE,
-)
+_SUFFIXES = sorted(SLIDE_SUFFIXES | {".h5", ".hdf5", ".pt", ".pth", ".npy"})
+_EXTENSIONS = re.compile(rf"(\.ome)?({'|'.join(map(re.escape, _SUFFIXES))})$|\.ome$", re.IGNORECASE)
 _BARCODE = re.compile(
     r"(?<![A-Z0-9])TCGA[-._](?P<site>[A-Z0-9]{2})[-._](?P<person>[A-Z0-9]{4})(?![A-Z0-9])"
     r"(?:[-._](?P<sample>\d\d)[A-Z]?(?![A-Z0-9])(?:[-._]\d\d[-._](?P<kind>DX|TS|BS|MS))?)?"

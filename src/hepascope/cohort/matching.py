@@ -164,7 +164,7 @@ def _stated_patients(names: list[str], given: dict[str, str], pattern: str | Non
     """The patients that are known without the clinical table: given, cut out by the pattern, or from a barcode."""
     try:
         compiled = re.compile(pattern) if pattern else None
-    except re.error as error:
+    except (re.error, OverflowError) as error:
         raise InputError(f"--patient-pattern {pattern!r} is not a regular expression: {error}.") from error
     stated = {}
     for name in names:

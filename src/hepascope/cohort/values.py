@@ -154,11 +154,9 @@ def _date_readings(text: str) -> dict[str, date]:
     bare = re.sub(r"[ t]\d{1,2}:\d\d.*", "", value_key(text))
     if re.fullmatch(r"[2-7]\d{4}(\.\d+)?", bare):
         return dict.fromkeys(_DATE_ORDERS, _SPREADSHEET_EPOCH + timedelta(days=int(bare[:5])))
-    if bare[2:3] == "年":
-        bare = f"20{bare}"
     bare = re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1 \2 \3", bare)
     parts = " ".join(re.split(r"[-/., 年月日号]+", bare)).strip()
-    if plain := _first_date(parts, _PLAIN_DATE_FORMATS):
+    if plain := _first_date(parts, _DATE_ORDERS["year-first"] if bare[2:3] == "年" else _PLAIN_DATE_FORMATS):
         return dict.fromkeys(_DATE_ORDERS, plain)
     return {order: day for order, formats in _DATE_ORDERS.items() if (day := _first_date(parts, formats))}
 
