@@ -8,7 +8,7 @@ import torch
 
 from hepascope.errors import SlideError, UnsuitableSlideError
 from hepascope.features.bags import read_bag
-from hepascope.features.files import holds_only_coordinates, open_features
+from hepascope.features.files import holds_only_coordinates, open_features, read_tumour
 from hepascope.features.space import FeatureSpace
 
 FEATURES = np.random.default_rng(0).normal(3, 2, (20, 6)).astype(np.float16).astype(np.float32)
@@ -147,3 +147,16 @@ def test_spaces_differ_only_in_what_both_state():
     assert "phikon against uni" in uni.mismatch(FeatureSpace(width=4, encoder="phikon"))
     assert "512 against 256" in uni.mismatch(FeatureSpace(width=4, tile_px=512))
     assert "another tool's uni" in ours.mismatch(uni)
+
+
+def test_a_damaged_tumour_is_refused_and_not_taken_for_none(tmp_path):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        stored = file.create_dataset("tumour", data=np.ones((2, 3), bool))
+        stored.attrs.update(mpp=10, origin_um=(0, 0))
+        header = h5py.h5o.get_info(stored.id).addr
+    assert read_tumour(path).area_um2 == 600
+    with path.open("r+b") as damaged:
+        damaged.seek(header)
+        damaged.write(bytes(4))
+    with pytest.raises(SlideError, match=r"file of views.*damaged"):
+        read_tumour(path)

@@ -115,3 +115,8 @@ def test_real_liver_gives_the_same_nuclei_at_40x_and_20x_and_none_in_fat(real_da
     fat = cv2.erode((fine.min(axis=2) > 215).astype(np.uint8), np.ones((15, 15))) > 0
     assert fat.mean() > 0.01
     assert (at_40x.labels[fat] > 0).mean() < 0.005
+
+
+def test_a_network_named_like_an_unknown_users_home_is_refused():
+    with pytest.raises(InputError, match="or a checkpoint file"):
+        segment_nuclei(np.zeros((32, 32, 3), np.uint8), 0.5, network="~1")

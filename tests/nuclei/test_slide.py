@@ -111,11 +111,13 @@ def test_a_slide_without_nuclei_gives_an_empty_file(draw, as_slide, threshold, t
     counts = segment_slide(as_slide(draw([], (72, 72))[0]), Region(mask, 8), threshold, tmp_path / "a.parquet", "abc")
     assert not any(counts.values())
     assert NucleiFile(tmp_path / "a.parquet", Region(mask, 8)).read(outlines=True).empty
-    assert NucleiFile(tmp_path / "a.parquet").fingerprint == "abc"
 
 
 def test_a_damaged_or_missing_file_is_refused(stored):
-    assert NucleiFile(stored).fingerprint == "abc"
+    stored.write_bytes(b"PAR1" + bytes(50) + stored.read_bytes()[54:])
+    file = NucleiFile(stored)
+    with pytest.raises(InputError, match="Extract the nuclei again"):
+        file.read()
     stored.write_bytes(stored.read_bytes()[:-20])
     with pytest.raises(InputError):
         NucleiFile(stored.with_name("absent.parquet"))
@@ -132,10 +134,10 @@ def test_a_little_damage_is_passed_over_and_much_keeps_the_old_file(draw, as_sli
         segment_slide(as_slide(rgb), strip, threshold, stored, "little", on_unreadable=lost.append)["epithelial"] == 1
     )
     assert lost == [pytest.approx((584 - 562) / 584)]
-    rgb[10, 10] = 0
+    rgb[10, 10], before = 0, stored.read_bytes()
     with pytest.raises(SlideError, match="damaged"):
         segment_slide(as_slide(rgb), strip, threshold, stored, "much")
-    assert NucleiFile(stored).fingerprint == "little"
+    assert stored.read_bytes() == before
     assert list(stored.parent.iterdir()) == [stored]
 
 

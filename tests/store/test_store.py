@@ -59,3 +59,17 @@ def test_a_newer_format_is_refused(tmp_path):
     (tmp_path / "study.toml").write_text("format = 2")
     with pytest.raises(InputError, match=r"format 2.*Upgrade"):
         Study(tmp_path).manifest()
+
+
+def test_the_next_writer_removes_a_killed_write_beside_the_users_files(tmp_path):
+    with replacing(tmp_path / "slides.csv") as scratch:
+        scratch.touch()
+    scratch.touch()
+    (tmp_path / ".partial-notes.txt").touch()
+    with Study(tmp_path).locked():
+        assert [path.name for path in tmp_path.glob(".partial-*")] == [".partial-notes.txt"]
+
+
+def test_a_tilde_that_names_no_user_is_part_of_the_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert Study.at("~1").root == tmp_path.resolve() / "~1"

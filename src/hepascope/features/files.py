@@ -17,6 +17,7 @@ from hepascope.runtime.weights import load_tensors
 from hepascope.settings import TileSettings
 from hepascope.slides.regions import Region
 from hepascope.store.atomic import replacing
+from hepascope.store.hdf5 import stored_hdf5
 
 # Where one slide has several, as in a CLAM folder, the earlier kind is used: it has the coordinates.
 SUFFIXES = (".h5", ".hdf5", ".pt", ".npy")
@@ -121,9 +122,10 @@ def write_features(
 
 def read_tumour(path: Path) -> Region | None:
     """The region that the windows of a file of views were chosen from, unless that was all tissue."""
-    with h5py.File(path, "r", locking=False) as file:
-        if (stored := file.get("tumour")) is None:
+    with stored_hdf5(path, "file of views") as file:
+        if "tumour" not in file:
             return None
+        stored = file["tumour"]  # `get` would take a damaged one for none
         return Region(stored[:], float(stored.attrs["mpp"]), tuple(stored.attrs["origin_um"].tolist()))
 
 

@@ -1,5 +1,6 @@
 """Choosing a network, and finding the nuclei of one image."""
 
+import os
 from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
@@ -72,7 +73,7 @@ def weights_file(network: str | Path) -> Path:
         return flows.WEIGHTS
     if network == "hovernet":
         return hub_file(hovernet.HUB_REPOSITORY, hovernet.HUB_FILE, "--nuclei-network")
-    path = Path(network).expanduser()
+    path = Path(os.path.expanduser(network))  # noqa: PTH111 - pathlib raises on "~1"
     if not path.is_file():
         raise InputError(f"The nuclei network {str(network)!r} is not 'compact', 'hovernet' or a checkpoint file.")
     return path

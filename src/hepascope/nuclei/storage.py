@@ -2,7 +2,8 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -75,15 +76,12 @@ class NucleiFile:
     """Reads a window or a box at a time. Where the network could not tell, epithelial nuclei in `tumour` are tumour."""
 
     def __init__(self, path: Path, tumour: Region | None = None) -> None:
-        try:
+        with _refusing_damage(path):
             self._metadata = pq.read_metadata(path)
             header = json.loads((self._metadata.metadata or {})[_KEY])
-        except (OSError, pa.ArrowInvalid, KeyError):
-            raise InputError(f"{path} is missing, damaged or not a file of nuclei. Extract the nuclei again.") from None
         if header["format_version"] != FORMAT_VERSION:
             raise InputError(f"{path} was written by another version of Hepascope. Extract the nuclei again.")
         self.path = path
-        self.fingerprint: str = header["fingerprint"]
         self.grid_origin_um: tuple[float, float] = tuple(header["grid_origin_um"])
         self.tells_tumour: bool = header["tells_tumour"]
         self.counts: dict[str, int] = header["counts"]
@@ -100,7 +98,7 @@ class NucleiFile:
         windows = self.windows if box is None else windows_under(box.grown(SEAM_UM), self.grid_origin_um)
         groups = [self._groups[window] for window in windows if window in self._groups]
         columns = _SCHEMA.names if outlines else _SCHEMA.names[:-1]
-        with pq.ParquetFile(self.path, metadata=self._metadata) as file:
+        with _refusing_damage(self.path), pq.ParquetFile(self.path, metadata=self._metadata) as file:
             stored = file.read_row_groups(groups, columns, use_threads=False)
         if box is not None:
             stored = stored.filter(box.holds(_centres(stored)))
@@ -120,6 +118,14 @@ class NucleiFile:
                 [xy + steps.reshape(-1, 2) * OUTLINE_UNIT_UM for steps, xy in pairs], dtype=object
             )
         return table
+
+
+@contextmanager
+def _refusing_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, KeyError):
+        raise InputError(f"{path} is missing, damaged or not a file of nuclei. Extract the nuclei again.") from None
 
 
 def _centres(stored: pa.Table) -> np.ndarray:

@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+SCRATCH_FILES = f".partial-{'[0-9a-f]' * 32}*"  # the glob of what a killed write leaves
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:

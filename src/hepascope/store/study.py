@@ -1,6 +1,7 @@
 """Where everything lies in a study folder, and who may write there."""
 
 import json
+import os
 import re
 import tomllib
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -14,7 +15,7 @@ import tomli_w
 from filelock import FileLock, Timeout
 
 from hepascope.errors import InputError
-from hepascope.store.atomic import write_text
+from hepascope.store.atomic import SCRATCH_FILES, write_text
 
 FORMAT = 1
 MANIFEST = "study.toml"
@@ -64,7 +65,7 @@ class Study:
 
     @classmethod
     def at(cls, folder: str | Path) -> "Study":
-        return cls(Path(folder).expanduser().resolve())
+        return cls(Path(os.path.expanduser(folder)).resolve())  # noqa: PTH111 - pathlib raises on "~1"
 
     def exists(self) -> bool:
         return (self.root / MANIFEST).is_file()
@@ -137,9 +138,9 @@ class Study:
         except Timeout:
             raise InputError(f"Another Hepascope run is writing to {self.root}. Wait for it to end.") from None
         with lock:
-            for name in OWN_NAMES:
-                for leftover in (self.root / name).rglob(".partial-*"):
-                    leftover.unlink()
+            inside = [path for name in OWN_NAMES for path in (self.root / name).rglob(".partial-*")]
+            for leftover in [*self.root.glob(SCRATCH_FILES), *inside]:
+                leftover.unlink()
             yield
 
     def list_results(self, files: Iterable[Path]) -> None:

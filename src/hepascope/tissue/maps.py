@@ -4,7 +4,6 @@ import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import cv2
 import h5py
@@ -14,6 +13,7 @@ from hepascope.errors import SlideError, UnsuitableSlideError
 from hepascope.features.bags import CHUNK_TILES
 from hepascope.features.files import FeatureFile, open_features
 from hepascope.store.atomic import replacing
+from hepascope.store.hdf5 import stored_hdf5
 from hepascope.tissue.classes import EMPTY
 from hepascope.tissue.classifier import TissueClassifier
 
@@ -61,13 +61,10 @@ class TissueMap:
 
 
 def load_map(path: Path) -> TissueMap:
-    try:
-        with h5py.File(path, "r", locking=False) as file:
-            facts = json.loads(file.attrs["facts"])
-            classes, findable, origin_um = (tuple(facts[key]) for key in ("classes", "findable", "origin_um"))
-            return TissueMap(file["probabilities"][:], classes, findable, facts["cell_um"], origin_um)
-    except (OSError, KeyError, ValueError):
-        raise SlideError(f"The tissue map {path} is missing or damaged. Delete it and extract again.") from None
+    with stored_hdf5(path, "tissue map") as file:
+        facts = json.loads(file.attrs["facts"])
+        classes, findable, origin_um = (tuple(facts[key]) for key in ("classes", "findable", "origin_um"))
+        return TissueMap(file["probabilities"][:], classes, findable, facts["cell_um"], origin_um)
 
 
 def map_from_features(classifier: TissueClassifier, features: Path) -> TissueMap:
@@ -85,7 +82,7 @@ def map_from_features(classifier: TissueClassifier, features: Path) -> TissueMap
 
 def tile_geometry(path: Path, file: FeatureFile) -> tuple[np.ndarray, float, float]:
     """The tiles' corners in level-0 pixels, the size of those pixels in µm, and the tiles' side in µm."""
-    facts: Any = file.facts
+    facts = file.facts
     if file.coords is None or not {"mpp", "tile_size_um"} <= facts.keys():
         raise SlideError(
             f"{path.name} does not say where its tiles lie in microns, which a tissue map needs. "

@@ -1,7 +1,6 @@
 """A stored pool of each slide's normalised tiles, so that training never reopens a slide."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,11 +9,11 @@ import h5py
 import numpy as np
 import simplejpeg
 
-from hepascope.errors import SlideError
 from hepascope.settings import TileSettings
 from hepascope.slides.slide import Slide
 from hepascope.slides.stain import StainProfile, normalise_stain
 from hepascope.store.atomic import replacing
+from hepascope.store.hdf5 import stored_hdf5
 from hepascope.tissue import stem
 from hepascope.tissue.classes import TUMOUR
 from hepascope.tissue.maps import TissueMap, require_tissue
@@ -41,13 +40,13 @@ class TilePool:
     @cached_property
     def responses(self) -> np.ndarray:
         """(pooled, filters) of the compact Micro-Net's stem: some 60 kB."""
-        with _opened(self.path) as file:
+        with stored_hdf5(self.path, "tile pool") as file:
             return file["responses"][:]
 
     def read(self, rows: Sequence[int] | np.ndarray) -> np.ndarray:
         """(rows, size, size, 3) uint8 RGB, normalised."""
         distinct, places = np.unique(rows, return_inverse=True)
-        with _opened(self.path) as file:
+        with stored_hdf5(self.path, "tile pool") as file:
             return np.stack([simplejpeg.decode_jpeg(jpeg) for jpeg in file["jpeg"][distinct]])[places]
 
     def save(self, jpegs: Sequence[bytes], **facts: float | str) -> None:
@@ -84,7 +83,7 @@ def encode_tile(pixels: np.ndarray) -> bytes:
 
 
 def load_pool(path: Path) -> TilePool:
-    with _opened(path) as file:
+    with stored_hdf5(path, "tile pool") as file:
         return TilePool(path, tuple(file.attrs["classes"]), file["counts"][:], file["labels"][:], file["xy_um"][:])
 
 
@@ -93,12 +92,3 @@ def _pool_sizes(tissue_map: TissueMap) -> np.ndarray:
     counts = tissue_map.counts
     least = [_LEAST_TUMOUR if name == TUMOUR else _LEAST_PER_CLASS for name in tissue_map.classes]
     return np.minimum(counts, np.maximum(POOL_TILES * counts // counts.sum(), least))
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[h5py.File]:
-    try:
-        with h5py.File(path, "r", locking=False) as file:
-            yield file
-    except (OSError, KeyError, ValueError):
-        raise SlideError(f"The tile pool {path} is missing or damaged. Delete it and extract again.") from None
