@@ -157,3 +157,22 @@ def test_auto_prefers_the_pathology_encoder_if_it_can_be_had(monkeypatch, tmp_pa
 def test_an_unknown_name_lists_the_known_ones():
     with pytest.raises(InputError, match="one of: auto, kaiko-vits16"):
         pin_encoder("virchow9")
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ([], "is not JSON that describes a model"),
+        ({"image_mean": 0.5, "image_std": 0.5}, "red, green and blue"),
+        ({"architecture": "resnet18", "pretrained_cfg": None}, "red, green and blue"),
+        ({"architecture": "resnet18", "mean": [0.5], "std": [0.5]}, "red, green and blue"),
+        ({"architecture": None, "mean": [0.5] * 3, "std": [0.5] * 3}, "its architecture"),
+        ({"architecture": "resnet18", "mean": [0.5] * 3, "std": [0.5] * 3}, "does not fit the architecture"),
+    ],
+)
+def test_a_folder_with_an_odd_description_or_a_bare_tensor_is_refused(tmp_path, config, message):
+    for name in ("config.json", "preprocessor_config.json"):
+        (tmp_path / name).write_text(json.dumps(config))
+    torch.save(torch.zeros(3), tmp_path / "pytorch_model.bin")
+    with pytest.raises(InputError, match=message):
+        load_network(pin_encoder(str(tmp_path)), tmp_path)

@@ -1,10 +1,11 @@
 """From what the user typed after --encoder to one pinned encoder and its files."""
 
-import json
 import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
 
 from hepascope.errors import InputError
 from hepascope.features.catalogue import AUTO_ORDER, ENCODERS, Encoder
@@ -76,24 +77,27 @@ def _from_config(name: str, folder: Path | None) -> Encoder:
     def read(filename: str) -> dict[str, Any]:
         path = _find(hub_id, filename, folder)
         try:
-            return json.loads(path.read_bytes())
-        except ValueError as error:
-            raise InputError(f"{path} is not JSON ({error}). Download it again.") from None
+            return TypeAdapter(dict[str, Any]).validate_json(path.read_bytes())
+        except ValidationError:
+            raise InputError(f"{path} is not JSON that describes a model. Download it again.") from None
 
     config = read("config.json")
     facts: dict[str, Any] = {"name": hub_id or (folder.name if folder else name), "hub_id": hub_id}
     facts |= {"licence": "see its model card", "pretrained_on_tcga": "unknown", "pooling": "native"}
     if "architecture" in config:
-        published = config.get("pretrained_cfg", config)
+        published = config["pretrained_cfg"] if isinstance(config.get("pretrained_cfg"), dict) else config
         facts |= {"library": "timm", "architecture": config["architecture"], "options": config.get("model_args", {})}
         facts |= {"mean": published.get("mean"), "std": published.get("std")}
     else:
         published = read("preprocessor_config.json")
         facts |= {"library": "transformers", "files": (WEIGHT_FILES[0], "config.json")}
         facts |= {"mean": published.get("image_mean"), "std": published.get("image_std")}
-    if not (facts["mean"] and facts["std"]):
+    try:
+        return Encoder(**facts)
+    except ValidationError as error:
+        is_colour = error.errors()[0]["loc"][0] in ("mean", "std")
+        lacking = "how its input is normalised in red, green and blue" if is_colour else "its architecture"
         raise InputError(
-            f"The encoder {facts['name']} does not state how its input is normalised. If it is a copy of a listed "
-            f"encoder, give --encoder NAME {LOCAL_COPY_FLAG}."
-        )
-    return Encoder(**facts)
+            f"The encoder {facts['name']} does not state {lacking}. If it is a copy of a listed encoder, give "
+            f"--encoder NAME {LOCAL_COPY_FLAG}."
+        ) from None

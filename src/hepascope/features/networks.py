@@ -62,7 +62,7 @@ def load_network(encoder: Encoder, folder: Path | None) -> nn.Module:
     weights = encoder_files(encoder, folder)[0]
     try:
         backbone = _load_timm(encoder, weights) if encoder.library == "timm" else _load_transformers(weights.parent)
-    except (RuntimeError, TypeError, ValueError, OSError) as error:
+    except (RuntimeError, TypeError, ValueError, OSError, AttributeError) as error:
         raise InputError(
             f"{weights} does not fit the architecture of {encoder.name} ({' '.join(str(error).split())[:300]}). "
             f"For a copy of a listed encoder, give --encoder NAME {LOCAL_COPY_FLAG}."
