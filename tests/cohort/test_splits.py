@@ -16,6 +16,7 @@ def patients_with(**outcome):
 
 
 FOUR = patients_with(label=list("ABAB"))
+SLIDES = pd.DataFrame([{"slide": f"{patient}_{part}", "patient": patient} for patient in FOUR.index for part in "ab"])
 
 
 @settings(derandomize=True, deadline=None, database=None, max_examples=40)
@@ -85,7 +86,7 @@ def test_our_own_splits_are_read_back(tmp_path):
 )
 def test_layouts(saved, content, folds):
     expected = {"patient": list(FOUR.index), "protocol": ["patients"] * 4, "repeat": [0] * 4, "fold": folds}
-    assert read_splits(saved(content), FOUR).to_dict("list") == expected
+    assert read_splits(saved(content), FOUR, slides=SLIDES).to_dict("list") == expected
 
 
 def test_a_folder_of_slide_lists(tmp_path):
@@ -116,4 +117,4 @@ def test_a_folder_of_slide_lists(tmp_path):
 )
 def test_audit(saved, content, message):
     with pytest.raises(InputError, match=message):
-        read_splits(saved(content), FOUR)
+        read_splits(saved(content), FOUR, slides=SLIDES)

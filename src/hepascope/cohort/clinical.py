@@ -81,7 +81,7 @@ def _patient_column(table: pd.DataFrame, settings: CohortSettings) -> str | None
         cells = table[column].head(20)
         if sum(parse_barcode(cell) is not None for cell in cells) > len(cells) / 2:
             return column
-    return next(iter(known_columns(table, columns.ANY_ID)), None)
+    return known_column(table, columns.ANY_ID)
 
 
 def _identified_rows(table: pd.DataFrame, identity: str, slide: str | None, path: Path) -> pd.DataFrame:

@@ -25,7 +25,7 @@ def read_splits(
 ) -> pd.DataFrame:
     """The splits of a file, or of a folder of `splits_K.csv` files, in the shape that `make_splits` gives.
 
-    `slides` (`slide`, `patient`) is needed only for a file of slide ids that do not begin with the patient's id.
+    `slides` (`slide`, `patient`) is needed only for a file of slide ids.
     """
     path = Path(path)
     entries = _folder_entries(path, encoding) if path.is_dir() else _entries(path, encoding)
@@ -119,11 +119,8 @@ def _owners(ids: set[str], patients: pd.Index, slides: pd.DataFrame | None) -> d
     found = find_ids({patient_of(text) for text in ids}, patients, prefixes=False)
     owners = {text: found[patient_of(text)] for text in ids if patient_of(text) in found}
     stems = {text: slide_name(text) for text in ids - set(owners)}
-    if slides is None:
-        found = find_ids(stems.values(), patients.difference(list(owners.values())), prefixes=True)
-    else:
-        of_slide = dict(zip(slides["slide"], slides["patient"], strict=True))
-        found = {stem: of_slide[name] for stem, name in find_ids(stems.values(), of_slide, prefixes=False).items()}
+    of_slide = {} if slides is None else dict(zip(slides["slide"], slides["patient"], strict=True))
+    found = {stem: of_slide[name] for stem, name in find_ids(stems.values(), of_slide, prefixes=False).items()}
     return owners | {text: found[stem] for text, stem in stems.items() if found.get(stem) in patients}
 
 

@@ -18,8 +18,6 @@ def strata(patients: pd.DataFrame) -> NDArray:
 
 def make_splits(patients: pd.DataFrame, folds: int, repeats: int, seed: int) -> pd.DataFrame:
     """A row per patient and repeat, with the fold in which the patient is tested."""
-    if folds < 2 or repeats < 1:
-        raise InputError(f"Give --folds 2 or more and --repeats 1 or more, not {folds} and {repeats}.")
     _check_enough(patients, folds)
     patients = patients.sort_index()
     return pd.concat(

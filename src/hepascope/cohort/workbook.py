@@ -24,7 +24,7 @@ class WorkbookError(Exception):
     """The file is no workbook, is damaged or has a password."""
 
 
-def visible_sheets(path: Path, max_memory_bytes: int) -> Generator[tuple[str, Rows], None, None]:
+def visible_sheets(path: Path, max_memory_bytes: int) -> Generator[tuple[str, Rows]]:
     """Each sheet's name, and its rows that hold something. Raises MemoryError past `max_memory_bytes`."""
     command = [sys.executable, "-P", __file__, str(path)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as reader:

@@ -1,6 +1,7 @@
 """HoVer-Net (Graham et al., 2019) in its fast mode, laid out so that the official PanNuke checkpoint loads by name."""
 
 from collections import OrderedDict
+from itertools import batched
 
 import cv2
 import numpy as np
@@ -149,8 +150,7 @@ class HoverNetSegmenter:
         padded = np.pad(rgb, ((halo, halo + extra_y), (halo, halo + extra_x), (0, 0)), mode="reflect")
         corners = [(y, x) for y in range(0, height, OUTPUT_PX) for x in range(0, width, OUTPUT_PX)]
         maps = np.empty((10, height + extra_y, width + extra_x), np.float32)
-        for start in range(0, len(corners), self._batch_size):
-            batch = corners[start : start + self._batch_size]
+        for batch in batched(corners, self._batch_size):
             outputs = self._engine(np.stack([padded[y : y + INPUT_PX, x : x + INPUT_PX] for y, x in batch]))
             for (y, x), output in zip(batch, outputs, strict=True):
                 maps[:, y : y + OUTPUT_PX, x : x + OUTPUT_PX] = output

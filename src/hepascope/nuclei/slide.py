@@ -72,7 +72,7 @@ def measure_windows(
     mpp: float,
     on_share: OnShare = lambda share: None,
     on_unreadable: OnShare = lambda share: None,
-) -> Generator[tuple[Window, pd.DataFrame], None, None]:
+) -> Generator[tuple[Window, pd.DataFrame]]:
     """Each window's nuclei with their measures and outlines, in microns from the level-0 origin."""
     boxes = [box for own in patches.values() for box in own]
     total_um2, unreadable_um2 = sum(box.area_um2 for box in boxes), 0.0

@@ -35,7 +35,7 @@ _ASAP_AREAS = ("polygon", "spline", "rectangle")
 _ASAP_UNNAMED = re.compile(r"None|Annotation \d+|")
 _EXPORT = "Export it again, from QuPath with File > Export objects as GeoJSON, or from ASAP as XML."
 
-Region = tuple[str, BaseGeometry]
+Outline = tuple[str, BaseGeometry]  # a class and a shape
 
 
 def read_annotations(path: Path, bounds_origin: Sequence[int] = (0, 0)) -> dict[str, BaseGeometry]:
@@ -97,7 +97,7 @@ def write_geojson(path: Path, features: Iterable[Mapping[str, Any]]) -> None:
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8") as file:
         file.write('{"type":"FeatureCollection","features":[')
         for number, feature in enumerate(features):
-            file.write(",\n"[not number :] + json.dumps(feature, separators=(",", ":"), allow_nan=False))
+            file.write((",\n" if number else "\n") + json.dumps(feature, separators=(",", ":"), allow_nan=False))
         file.write("\n]}\n")
 
 
@@ -112,7 +112,7 @@ def tile_classes(shapes: Sequence[BaseGeometry], xy_level0: np.ndarray, size_lev
     return classes
 
 
-def geojson_regions(node: Any, bounds_origin: Sequence[int]) -> Iterator[Region]:
+def geojson_regions(node: Any, bounds_origin: Sequence[int]) -> Iterator[Outline]:
     """Each feature's class and its shape in level-0 pixels, as drawn."""
     if isinstance(node, list):
         for member in node:
@@ -146,7 +146,7 @@ def _class_name(properties: Mapping[str, Any]) -> str:
     return ""
 
 
-def _asap_regions(path: Path, content: bytes) -> Iterator[Region]:
+def _asap_regions(path: Path, content: bytes) -> Iterator[Outline]:
     root = ElementTree.fromstring(content)
     if root.tag != "ASAP_Annotations":
         raise InputError(f"{path} is XML, but not ASAP's: it begins with <{root.tag[:80]}>. {_EXPORT}")
@@ -168,7 +168,7 @@ def mended(shape: BaseGeometry) -> BaseGeometry:
     return shapely.union_all(parts[shapely.area(parts) > 0])
 
 
-def _disjoint(regions: list[Region]) -> dict[str, BaseGeometry]:
+def _disjoint(regions: list[Outline]) -> dict[str, BaseGeometry]:
     """Necrosis is often outlined inside a tumour without being cut out of it."""
     names, shapes = map(np.array, zip(*sorted(regions, key=lambda region: region[1].area), strict=True))
     tree, pieces = shapely.STRtree(shapes), defaultdict(list)

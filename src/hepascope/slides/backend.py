@@ -14,7 +14,7 @@ MAX_SIDE_MM = 300
 CONVERT_ADVICE = "Convert it to a tiled TIFF, for example with `vips tiffsave IN OUT.tif --tile --pyramid`."
 SIMULATED_MARK = "Hepascope simulated slide"  # opens the description of each TIFF that the demo draws
 
-Box = tuple[int, int, int, int]
+Bounds = tuple[int, int, int, int]  # x, y, width and height of the scanned part, in level-0 pixels
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Level:
 class Backend(Protocol):
     levels: list[Level]
     """Level 0 first, the others in any order."""
-    bounds: Box
+    bounds: Bounds
     stated_mpp: tuple[float, float] | None
     mpp_source: str
 
@@ -48,7 +48,7 @@ class Backend(Protocol):
     def close(self) -> None: ...
 
 
-def check_size(name: str, bounds: Box, mpp: float) -> None:
+def check_size(name: str, bounds: Bounds, mpp: float) -> None:
     """The largest glass slides are 200 mm long. A grid of tiles over metres would fill the memory."""
     side = max(bounds[2:])
     if side > MAX_SIDE_PIXELS or side * mpp > 1000 * MAX_SIDE_MM:

@@ -83,7 +83,7 @@ def fit_stain(rgb: np.ndarray) -> StainProfile:
     return TARGET.model_copy(update={"glass": glass, "stains_found": 1})
 
 
-def normalise_stain(rgb: np.ndarray, profile: StainProfile, target: StainProfile = TARGET) -> np.ndarray:
+def normalise_stain(rgb: np.ndarray, profile: StainProfile) -> np.ndarray:
     """uint8 pixels (..., 3) of the slide with this profile, as if it had been stained like the target."""
     table = _density_table(profile.glass)
     if profile.stains_found < 2:
@@ -91,8 +91,8 @@ def normalise_stain(rgb: np.ndarray, profile: StainProfile, target: StainProfile
 
     # OpenCV is fastest on three channels, so the two amounts are padded with a third that stays zero.
     alone, together = (np.vstack([part, np.zeros(4)]) for part in _unmixing(profile.colours, _APPLY_PENALTY))
-    gains = np.clip(np.divide(target.peaks, profile.peaks), 1 / _MAX_GAIN, _MAX_GAIN)
-    painting = np.column_stack([-target.colours.T * gains, np.zeros(3)])
+    gains = np.clip(np.divide(TARGET.peaks, profile.peaks), 1 / _MAX_GAIN, _MAX_GAIN)
+    painting = np.column_stack([-TARGET.colours.T * gains, np.zeros(3)])
     source = np.ascontiguousarray(rgb).reshape(1, -1, 3)
     result = np.empty_like(source)
     for start in range(0, source.shape[1], _CHUNK_PIXELS):

@@ -10,7 +10,7 @@ from hepascope.errors import SlideError, UnsuitableSlideError
 from hepascope.slides.backend import GLASS
 from hepascope.slides.regions import Region
 from hepascope.slides.slide import Slide
-from hepascope.slides.tissue import MIN_FRAGMENT_MM2, find_regions
+from hepascope.slides.tissue import MIN_FRAGMENT_MM2, find_masks
 
 MAX_UNREADABLE_SHARE = 0.05
 _SURVEY_MPP = 8.0
@@ -60,10 +60,10 @@ def survey_slide(slide: Slide) -> Survey:
     mpp = max(_SURVEY_MPP, slide.mpp, math.sqrt(width_um * height_um / _MAX_PIXELS))
     width, height = max(1, round(width_um / mpp)), max(1, round(height_um / mpp))
     thumbnail = _read_around_damage(slide, x_um, y_um, width, height, mpp)
-    regions = find_regions(thumbnail, mpp)
-    if reason := _why_unsuitable(thumbnail, regions.tissue, regions.eosin_share):
+    masks = find_masks(thumbnail, mpp)
+    if reason := _why_unsuitable(thumbnail, masks.tissue, masks.eosin_share):
         raise UnsuitableSlideError(f"{slide.path.name} {reason}.")
-    return Survey(thumbnail, mpp, (x_um, y_um), regions.tissue, regions.ink)
+    return Survey(thumbnail, mpp, (x_um, y_um), masks.tissue, masks.ink)
 
 
 def _read_around_damage(slide: Slide, x_um: float, y_um: float, width: int, height: int, mpp: float) -> np.ndarray:

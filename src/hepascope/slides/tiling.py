@@ -14,6 +14,7 @@ from hepascope.runtime.cores import MOST_THREADS, ahead, cpu_count
 from hepascope.settings import TileSettings
 from hepascope.slides import quality
 from hepascope.slides.backend import GLASS
+from hepascope.slides.regions import grid_corners
 from hepascope.slides.slide import Slide
 from hepascope.slides.survey import MAX_UNREADABLE_SHARE, Survey
 
@@ -61,10 +62,8 @@ def tile_grid(slide: Slide, survey: Survey, tiles: TileSettings) -> np.ndarray:
     """
     require_resolution(slide, tiles)
     size_um, origin_um = tiles.size_um, np.array(survey.origin_um)
-    first = np.floor(origin_um / size_um)
-    last = np.ceil((origin_um + np.array(survey.tissue.shape[::-1]) * survey.mpp) / size_um)
-    cells = np.stack(np.meshgrid(np.arange(first[0], last[0]), np.arange(first[1], last[1])), axis=-1).reshape(-1, 2)
-    xy_um = cells * size_um
+    grid_um = grid_corners(survey.region.extent, size_um)
+    xy_um = grid_um.reshape(-1, 2)
     tissue = survey.tissue_in(xy_um, size_um) * (survey.ink_in(xy_um, size_um) <= MAX_INK)
     if not tissue.any():
         raise UnsuitableSlideError(f"{slide.path.name} has no tile of tissue that is free of ink.")
@@ -72,7 +71,7 @@ def tile_grid(slide: Slide, survey: Survey, tiles: TileSettings) -> np.ndarray:
 
     # A fragment that would fill enough of a tile is not lost just because grid lines cut it up.
     _, _, stats, _ = cv2.connectedComponentsWithStats(survey.tissue.view(np.uint8))
-    numbers = np.arange(len(cells)).reshape(int(last[1] - first[1]), -1)
+    first, numbers = np.floor(origin_um / size_um), np.arange(len(xy_um)).reshape(grid_um.shape[:2])
     for x, y, width, height, area in stats[1:]:
         if area * survey.mpp**2 >= tiles.min_tissue * size_um**2:
             corners_um = origin_um + np.array([[x + 0.5, y + 0.5], [x + width - 0.5, y + height - 0.5]]) * survey.mpp
@@ -88,7 +87,7 @@ def tile_grid(slide: Slide, survey: Survey, tiles: TileSettings) -> np.ndarray:
 
 def read_tiles(
     slide: Slide, xy_level0: np.ndarray, tiles: TileSettings, among: np.ndarray | None = None
-) -> Generator[TileBatch, None, None]:
+) -> Generator[TileBatch]:
     """Every tile once, in raster order, read a few batches ahead of the caller.
 
     In that order neighbours find the blocks they share still decoded. Raises SlideError once more than

@@ -22,7 +22,7 @@ _NEUTRAL_GLASS = 245.0
 
 
 @dataclass(frozen=True)
-class Regions:
+class Masks:
     tissue: np.ndarray
     ink: np.ndarray
     eosin_share: float
@@ -39,14 +39,14 @@ def tissue_mask(rgb: np.ndarray, mpp: float) -> np.ndarray:
     if not (isinstance(mpp, int | float | np.number) and 0 < mpp < math.inf):
         raise InputError(f"tissue_mask needs the image's pixel size in µm as a positive number, not {mpp!r}.")
     if mpp >= _FINEST_MPP:
-        return find_regions(rgb, mpp).tissue
+        return find_masks(rgb, mpp).tissue
     height, width = rgb.shape[:2]
     size = (math.ceil(width * mpp / _FINEST_MPP), math.ceil(height * mpp / _FINEST_MPP))
-    tissue = find_regions(cv2.resize(rgb, size, interpolation=cv2.INTER_AREA), _FINEST_MPP).tissue
+    tissue = find_masks(cv2.resize(rgb, size, interpolation=cv2.INTER_AREA), _FINEST_MPP).tissue
     return cv2.resize(tissue * np.uint8(255), (width, height), interpolation=cv2.INTER_LINEAR) > 127
 
 
-def find_regions(rgb: np.ndarray, mpp: float) -> Regions:
+def find_masks(rgb: np.ndarray, mpp: float) -> Masks:
     """Tissue and ink in an overview whose pixels are at least a nucleus wide."""
     glass, glass_unevenness = _glass(rgb, mpp)
     red, green, blue = (
@@ -68,7 +68,7 @@ def find_regions(rgb: np.ndarray, mpp: float) -> Regions:
 
     stained &= tissue
     pink = stained & (red < 0.9 * green)
-    return Regions(tissue, ink, float(pink[stained].mean()) if stained.any() else 0.0)
+    return Masks(tissue, ink, float(pink[stained].mean()) if stained.any() else 0.0)
 
 
 def _glass(rgb: np.ndarray, mpp: float) -> tuple[np.ndarray, float]:

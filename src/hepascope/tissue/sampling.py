@@ -11,6 +11,7 @@ from hepascope.tissue.classes import TUMOUR
 from hepascope.tissue.pool import TilePool
 
 Sampler = Literal["category", "random", "tumour"]
+_EXAMPLE_TILES = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,13 +75,13 @@ def category_slots(counts: np.ndarray, total: int) -> np.ndarray:
     return slots
 
 
-def example_tiles(pools: Sequence[TilePool], name: str, count: int = 32) -> np.ndarray:
-    """Up to `count` tiles (n, size, size, 3) of one class, from slides in proportion to how much of them it makes up.
+def example_tiles(pools: Sequence[TilePool], name: str) -> np.ndarray:
+    """Up to 32 tiles (n, size, size, 3) of one class, from slides in proportion to how much of them it makes up.
 
     They are drawn at random: the most typical tiles would make a mixed pattern look pure.
     """
     label = pools[0].classes.index(name)
-    count = min(count, sum(int(np.count_nonzero(pool.labels == label)) for pool in pools))
+    count = min(_EXAMPLE_TILES, sum(int(np.count_nonzero(pool.labels == label)) for pool in pools))
     if not count:
         return pools[0].read([0])[:0]
     slide_weights = [1 / pool.counts.sum() for pool in pools]

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from hepascope.errors import InputError
+from hepascope.settings import DuxploreSettings
 from hepascope.tissue.classes import FIBROSIS, NECROSIS, TUMOUR
 from hepascope.tissue.maps import TissueMap
 
-MARGIN_UM = 500.0
+MARGIN_UM = DuxploreSettings().margin_um
 _MIN_NODULE_CELLS = 3  # a stray misclassified tile would otherwise get a margin of a hundred times its area
 _NEIGHBOURS = np.ones((3, 3), bool)
 
@@ -27,8 +27,6 @@ class Structure:
 
 def measure_structure(maps: Sequence[TissueMap], margin_um: float = MARGIN_UM) -> Structure:
     """Of one patient, whose slides' areas are added up before any share is taken."""
-    if not margin_um > 0:
-        raise InputError(f"The tumour margin must be wider than 0 µm, not {margin_um}.")
     if TUMOUR not in maps[0].findable:
         return Structure(None, None, None, None)
 

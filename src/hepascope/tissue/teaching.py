@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from hepascope.cohort.columns import known_column, known_columns, listed
+from hepascope.cohort.columns import known_column, listed
 from hepascope.cohort.table import read_table, write_table
 from hepascope.errors import InputError
 from hepascope.features.files import open_features
@@ -37,14 +37,14 @@ def name_patterns(patterns: TissueClassifier, names: Path, encoding: str = "utf-
     if patterns.card.source != "patterns":
         raise ValueError(f"only patterns can be named, not {patterns.card.source}")
     table = read_table(names, encoding)
-    pattern_columns, class_columns = known_columns(table, _PATTERN_COLUMNS), known_columns(table, _CLASS_COLUMNS)
-    if not (pattern_columns and class_columns):
+    pattern_column, class_column = known_column(table, _PATTERN_COLUMNS), known_column(table, _CLASS_COLUMNS)
+    if not (pattern_column and class_column):
         raise InputError(f"{names} needs the columns 'pattern' and 'class', but has {listed(table.columns)}.")
     if (column := known_column(table, ["patternsid"])) and set(table[column].str.lower()) - {"", f"id-{patterns.id}"}:
         raise InputError(f"{names} was written for other patterns than this study's. Fill in this study's own table.")
 
     given: dict[str, str] = {}
-    for cell, written in zip(table[pattern_columns[0]], table[class_columns[0]], strict=True):
+    for cell, written in zip(table[pattern_column], table[class_column], strict=True):
         if written:
             pattern, name = _pattern(cell, patterns, names), tissue_class(written, names)
             if given.setdefault(pattern, name) != name:

@@ -6,7 +6,8 @@ from pathlib import Path
 import shapely
 
 from hepascope.slides.annotations import read_annotations
-from hepascope.slides.regions import Box, Region, grid_corners
+from hepascope.slides.frames import slide_box
+from hepascope.slides.regions import Region, grid_corners
 from hepascope.slides.slide import Slide
 from hepascope.slides.windows import WINDOW_UM
 from hepascope.tissue.classes import TUMOUR, tissue_class
@@ -29,8 +30,7 @@ def outlined_classes(annotations: Path, bounds_origin: Sequence[int]) -> dict[st
 def outlined_tumour(annotations: Path, slide: Slide) -> Region:
     """What the file calls tumour, less any other class that is outlined inside it."""
     area = outlined_classes(annotations, slide.bounds[:2]).get(TUMOUR)
-    left, top, width, height = (value * slide.mpp for value in slide.bounds)
-    corners_um = grid_corners(Box(left, top, left + width, top + height), CELL_UM)
+    corners_um = grid_corners(slide_box(slide), CELL_UM)
     x_level0, y_level0 = (corners_um + CELL_UM / 2).transpose(2, 0, 1) / slide.mpp
     shapely.prepare(area)
     return Region(shapely.contains_xy(area, x_level0, y_level0), CELL_UM, tuple(corners_um[0, 0].tolist()))
