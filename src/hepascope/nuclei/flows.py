@@ -67,7 +67,7 @@ def follow_flows(
     sinks = np.zeros((height, width), np.uint8)
     sinks[end_y, end_x] = 1
     count, sink_labels = cv2.connectedComponents(sinks)
-    nucleus = sink_labels[end_y, end_x] - 1
+    nucleus = sink_labels[end_y, end_x].astype(np.int32) - 1
     labels[rows, columns] = nucleus + 1
 
     start_x, start_y = _nearest_pixel(start_xy, width, height)
