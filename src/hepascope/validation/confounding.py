@@ -104,7 +104,7 @@ def are_inseparable(outcomes: pd.DataFrame) -> bool:
 
 def batch_warnings(patients: Labelled) -> list[str]:
     """Real subtypes overlap in any one feature of an encoder. Two extraction runs or scanners need not."""
-    if "label" not in patients.outcomes:
+    if "label" not in patients.outcomes or patients.outcomes["label"].nunique() < 2:
         return []
     means, labels = np.array([case.mean for case in patients.cases]), patients.outcomes["label"].to_numpy()
     for name in sorted(set(labels)):

@@ -30,9 +30,12 @@ def covariate_table(patients: pd.DataFrame, covariates: pd.DataFrame) -> pd.Data
 
 
 def covariate_terms(covariates: pd.DataFrame) -> pd.DataFrame:
-    """Numbers per unit or SD, and each level against the commonest. NaN where the value is not known."""
+    """Numbers per unit or SD, and each level against the commonest. NaN where the value is not known.
+
+    A covariate that is known for nobody gets no term, which would leave no patient to adjust for the others.
+    """
     terms: dict[str, pd.Series] = {}
-    for name, values in covariates.items():
+    for name, values in covariates.dropna(axis="columns", how="all").items():
         if not pd.api.types.is_numeric_dtype(values):
             reference, *others = values.value_counts().sort_index().sort_values(ascending=False, kind="stable").index
             terms |= {
@@ -54,7 +57,8 @@ def constant_hazard_p(patients: pd.DataFrame) -> float:
 
 def _risk(patients: pd.DataFrame, form: str) -> pd.Series:
     risk = patients["risk"]
-    return (risk / (risk.std() or 1) if form == PER_SD else risk > 0).astype(float).rename(form)
+    spread = risk.std() if risk.nunique() > 1 else 1
+    return (risk / spread if form == PER_SD else risk > 0).astype(float).rename(form)
 
 
 def _with_terms(patients: pd.DataFrame, form: str, terms: pd.DataFrame) -> pd.DataFrame:
