@@ -8,6 +8,7 @@ import torch
 from hepascope.errors import InputError
 from hepascope.features.bags import read_bag
 from hepascope.models.bag_model import stratified_batches
+from hepascope.models.baselines.abmil import Abmil
 from hepascope.models.cases import Case, Labelled
 from hepascope.models.catalogue import MODELS
 from hepascope.models.fold import Builder, FoldModel
@@ -55,6 +56,28 @@ def test_a_model_learns_repeats_and_survives_saving(patients, name, task, tmp_pa
     np.testing.assert_array_equal(loaded.predict(test.cases[5:9]), predicted[5:9])
     few = patients.where(np.arange(150) < 24)
     np.testing.assert_array_equal(*(FoldModel.fit(builder(2), few, seed=1).validation_scores for _ in range(2)))
+
+
+@pytest.mark.parametrize("name", ["deepsurv", "gtmil", "macro-net", "micro-net"])
+def test_a_network_with_batch_norm_refuses_to_train_on_one_patient(patients, name):
+    builder = Builder(Recipe(name=name), Survival(), ModelSettings(), torch.device("cpu"))
+    with pytest.raises(InputError, match=f"{name} cannot be trained on one patient"):
+        FoldModel.fit(builder, patients.where(np.arange(150) < 2), seed=0)
+
+
+@pytest.mark.parametrize(("preset", "tiles"), [("compact", 512), ("paper", 1024)])
+def test_each_try_after_running_out_of_memory_has_half_the_tiles_in_a_step(patients, monkeypatch, preset, tiles):
+    tried = []
+
+    def on_a_tiny_device(model, *_):
+        tried.append((model.schedule.patients_per_batch, model.schedule.tiles_per_bag))
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(Abmil, "fit", on_a_tiny_device)
+    builder = Builder(Recipe(name="abmil"), Survival(), ModelSettings(preset=preset), torch.device("cpu"))
+    with pytest.raises(InputError, match="does not fit in the memory"):
+        FoldModel.fit(builder, patients, seed=0)
+    assert tried == [(32, tiles), (16, tiles), (8, tiles), (4, tiles)]
 
 
 def test_batches_hold_many_patients_and_share_out_the_events():

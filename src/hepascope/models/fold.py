@@ -42,17 +42,22 @@ class Builder:
     def fitted(self, parts: Mapping[str, Model], train: Labelled, validation: Labelled, seed: int) -> Model:
         """If the device runs out of memory, training starts again with batches of half the size."""
         member = self(parts)
+        if member.has_batch_norm and len(train) < 2:
+            raise InputError(f"{self.recipe.name} cannot be trained on one patient. Add patients.")
         with suppress(torch.OutOfMemoryError):
             member.fit(train, validation, seed)
             return member
-        if (half := member.schedule.patients_per_batch // 2) < SMALLEST_BATCH:
+        schedule = member.schedule
+        if (half := schedule.patients_per_batch // 2) < SMALLEST_BATCH:
             raise InputError(
                 f"{self.recipe.name} does not fit in the memory of {self.device}. Use --preset compact or --device "
                 "cpu, or lower training.tiles_per_bag in a --config file."
             )
         del member  # and with it what it holds on the device
         say(f"{self.recipe.name} ran out of memory, and trains again with {half} patients in a batch.")
-        training = self.settings.training.model_copy(update={"patients_per_batch": half})
+        # Unless their size is pinned, half as many bags would each take twice the tiles.
+        halved = {"patients_per_batch": half, "tiles_per_bag": schedule.tiles_per_bag}
+        training = self.settings.training.model_copy(update=halved)
         smaller = replace(self, settings=self.settings.model_copy(update={"training": training}))
         return smaller.fitted(parts, train, validation, seed)
 

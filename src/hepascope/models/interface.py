@@ -25,6 +25,7 @@ class Model(ABC):
     """Models that this one is built on, by name. They come trained on the same split, and must be left unchanged."""
 
     schedules: ClassVar[Mapping[Preset, Schedule]] = {"compact": Schedule(), "paper": Schedule()}
+    has_batch_norm: ClassVar[bool] = False  # and so cannot learn from one patient
 
     @property
     def schedule(self) -> Schedule:

@@ -30,6 +30,7 @@ def _layer(width: int, hidden: int) -> nn.Module:
 
 class Deepsurv(BagModel):
     schedules = published(patients_per_batch=COX_PATIENTS, weight_decay=1e-4)
+    has_batch_norm = True
 
     def build(self, width: int) -> BagNetwork:
         return DeepsurvNetwork(width, self.task.outputs, *SIZES[self.settings.preset])

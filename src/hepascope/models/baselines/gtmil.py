@@ -65,6 +65,7 @@ class Gtmil(TileGraphModel):
     schedules = published(
         learning_rate=1e-3, weight_decay=5e-4, decay="steps", patients_per_batch=8, max_epochs=120, patience=120
     )
+    has_batch_norm = True
 
     def build(self, width: int) -> BagNetwork:
         return GtmilNetwork(width, self.task.outputs, *SIZES[self.settings.preset])

@@ -9,7 +9,6 @@ import torch
 from torch.optim.swa_utils import update_bn
 
 from hepascope.cohort.splits import strata
-from hepascope.errors import InputError
 from hepascope.models.bag_model import stratified_batches
 from hepascope.models.cases import Case, Labelled
 from hepascope.models.duxplore.networks import BranchNetwork, Encoder
@@ -33,6 +32,7 @@ class Branch(Model):
         "compact": Schedule(max_epochs=40, patience=6, learning_rate=5e-3, weight_decay=0.1),
         "paper": PAPER_SCHEDULE,
     }
+    has_batch_norm = True
 
     @abstractmethod
     def start(self, cases: Sequence[Case]) -> None:
@@ -59,8 +59,6 @@ class Branch(Model):
         return encoder
 
     def fit(self, train: Labelled, validation: Labelled, seed: int) -> None:
-        if len(train) < 2:
-            raise InputError("DuXplore's networks cannot be trained on one patient. Add patients.")
         random, groups, size = np.random.default_rng(seed), strata(train.outcomes), self.schedule.patients_per_batch
         targets, validation_targets = (self.task.targets(each.outcomes).to(self.device) for each in (train, validation))
         streams = [self.random_inputs(case, random) for case in train.cases]
