@@ -5,7 +5,15 @@ from sksurv import metrics
 from sksurv.util import Surv
 
 from hepascope.stats.curves import StepCurve, breslow_hazard, censoring_curve, kaplan_meier
-from hepascope.stats.survival import c_index, comparable_pairs, horizon, integrated_brier, ipcw_mae, time_dependent_auc
+from hepascope.stats.survival import (
+    c_index,
+    comparable_pairs,
+    horizon,
+    integrated_brier,
+    ipcw_mae,
+    time_dependent_auc,
+    within_follow_up,
+)
 
 UNCENSORED = censoring_curve([1], [True])
 
@@ -26,7 +34,7 @@ def test_c_index_matches_both_references(cohort):
 
 def test_integrated_brier_matches_scikit_survival(make_cohort):
     train, test = make_cohort(1, patients=2000), make_cohort(2, patients=60)
-    grid = np.linspace(test.time.min(), horizon(train.time, test.time), 100)
+    grid = np.linspace(test.time.min(), within_follow_up(horizon(train.time), test.time), 100)
     survival = np.exp(-np.outer(np.exp(test.risk), breslow_hazard(train.time, train.event, train.risk)(grid)))
     found = integrated_brier(test.time, test.event, survival, grid, censoring_curve(train.time, train.event))
     assert found == pytest.approx(metrics.integrated_brier_score(records(train), records(test), survival, grid))
@@ -34,7 +42,7 @@ def test_integrated_brier_matches_scikit_survival(make_cohort):
 
 def test_weighted_deaths_add_up_to_the_kaplan_meier_curve_even_with_ties(cohort):
     # Predicting that all survive costs exactly the share who died, but only if deaths are weighted by G(T-).
-    grid = np.linspace(0, horizon(cohort.time, cohort.time), 100)
+    grid = np.linspace(0, horizon(cohort.time), 100)
     died = 1 - lifelines.KaplanMeierFitter().fit(cohort.time, cohort.event).predict(grid).to_numpy()
     censoring = censoring_curve(cohort.time, cohort.event)
     found = integrated_brier(cohort.time, cohort.event, np.ones((150, 100)), grid, censoring)
@@ -50,7 +58,7 @@ def test_time_dependent_auc_matches_scikit_survival(make_cohort):
 
 
 def test_error_of_predicting_no_time_at_all_is_the_restricted_mean_of_lifelines(cohort):
-    tau = horizon(cohort.time, cohort.time)
+    tau = horizon(cohort.time)
     curve = lifelines.KaplanMeierFitter().fit(cohort.time, cohort.event).survival_function_.iloc[:, 0]
     restricted_mean = curve.to_numpy() @ np.diff(np.minimum([*curve.index, tau], tau))
     censoring = censoring_curve(cohort.time, cohort.event)
@@ -68,8 +76,8 @@ def test_ipcw_mae_of_a_worked_example():
 
 def test_horizon_leaves_a_test_patient_alive_after_it():
     train = np.arange(101.0)
-    assert horizon(train, [5, 200]) == 80
-    tau = horizon(train, [5, 20])
+    assert within_follow_up(horizon(train), [5, 200]) == 80
+    tau = within_follow_up(horizon(train), [5, 20])
     assert tau == pytest.approx(20)
     assert time_dependent_auc([5, 20], [1, 1], [1, 0], tau, UNCENSORED) == 1
 

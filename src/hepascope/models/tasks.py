@@ -14,7 +14,7 @@ from torch.nn import functional
 from hepascope.settings import Strict, TaskName
 from hepascope.stats.classification import auc
 from hepascope.stats.curves import breslow_hazard, kaplan_meier
-from hepascope.stats.survival import HORIZON_QUANTILE, c_index
+from hepascope.stats.survival import c_index, horizon
 
 SURVIVAL_YEARS = (1, 3, 5)
 # Per SD of the scores. Scores without signal are flattened to almost nothing, but never turned upside down.
@@ -110,7 +110,7 @@ class Survival:
             hazard_months=hazard.times.tolist(),
             cumulative_hazard=hazard.values.tolist(),
             cohort_survival=kaplan_meier(time, outcomes["event"].to_numpy())(hazard.times).tolist(),
-            horizon_months=np.quantile(time, HORIZON_QUANTILE),
+            horizon_months=horizon(time),
             follow_up_months=time.max(),
             validation_score=np.nan_to_num(c_index(time, outcomes["event"], risk[:, 0])),
         )

@@ -81,7 +81,7 @@ def breslow_hazard(time: ArrayLike, event: ArrayLike, risk: ArrayLike) -> StepCu
     risk = finite("risk", risk, len(time))
     times, deaths = np.unique(time[event], return_counts=True)
     log_risk_sets = np.logaddexp.accumulate(risk[np.argsort(-time)])[at_risk(time, times) - 1]
-    return StepCurve(times, np.cumsum(deaths * np.exp(-log_risk_sets)), 0.0)
+    return StepCurve(times, np.cumsum(np.exp(-log_risk_sets) * deaths, dtype=np.float64), 0.0)
 
 
 def log_rank(time: ArrayLike, event: ArrayLike, group: ArrayLike) -> LogRank:

@@ -29,10 +29,14 @@ def comparable_pairs(time: ArrayLike, event: ArrayLike) -> int:
     return int(np.count_nonzero(_comparable(*outcomes(time, event))))
 
 
-def horizon(train_time: ArrayLike, test_time: ArrayLike) -> float:
-    """The 80th percentile of training follow-up, capped so that at least one test patient is followed past it."""
-    usual = np.quantile(finite("train_time", train_time, None), HORIZON_QUANTILE)
-    return float(min(usual, np.nextafter(finite("test_time", test_time, None).max(), 0)))
+def horizon(train_time: ArrayLike) -> float:
+    """How far forecasts are judged: to the 80th percentile of training follow-up."""
+    return float(np.quantile(finite("train_time", train_time, None), HORIZON_QUANTILE))
+
+
+def within_follow_up(limit: float, test_time: ArrayLike) -> float:
+    """`limit`, capped so that at least one test patient is followed past it."""
+    return float(min(limit, np.nextafter(finite("test_time", test_time, None).max(), 0)))
 
 
 def integrated_brier(

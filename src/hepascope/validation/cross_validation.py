@@ -15,7 +15,7 @@ from hepascope.models.fold import Builder, FoldModel, read_record
 from hepascope.models.recipes import Recipe
 from hepascope.models.tasks import ClassScale, RiskScale, Task
 from hepascope.settings import ModelSettings
-from hepascope.stats.survival import horizon
+from hepascope.stats.survival import within_follow_up
 from hepascope.store.fingerprint import fingerprint
 from hepascope.validation import scores
 
@@ -138,10 +138,9 @@ def _score(
 ) -> dict[str, float]:
     everyone = np.arange(len(test))
     if isinstance(scale, RiskScale):
-        risk, months = table["risk"].to_numpy(), horizon([scale.horizon_months], test.outcomes["time_months"])
-        return scores.survival_scorer(risk, partial(scale.survival, risk), months, test.outcomes, train.outcomes)(
-            everyone
-        )
+        risk, months = table["risk"].to_numpy(), within_follow_up(scale.horizon_months, test.outcomes["time_months"])
+        scorer = scores.survival_scorer(risk, partial(scale.survival, risk), months, test.outcomes, train.outcomes)
+        return scorer(everyone)
     commonest = int(np.argmax(scale.shares))
     per_slide = scores.subtype_scorer(scale.classes, by_slide, test.outcomes.loc[by_slide["patient"]], commonest)
     of_slides = per_slide(np.arange(len(by_slide)))

@@ -10,7 +10,7 @@ import pandas as pd
 from hepascope.models.saved import Scored
 from hepascope.models.tasks import ClassScale, RiskScale, Task
 from hepascope.stats.intervals import Estimate, bootstrap_interval, resamples
-from hepascope.stats.survival import horizon
+from hepascope.stats.survival import within_follow_up
 from hepascope.validation import scores
 from hepascope.validation.confounding import INSEPARABLE, are_inseparable
 from hepascope.validation.cross_validation import HeldOut
@@ -68,5 +68,5 @@ def _scorer(scored: Scored, table: pd.DataFrame, outcomes: pd.DataFrame) -> scor
     if isinstance(scale := scored.scales[0], ClassScale):
         return scores.subtype_scorer(scale.classes, table, outcomes, int(np.argmax(scale.shares)))
     trained_to = np.mean([each.horizon_months for each in scored.scales if isinstance(each, RiskScale)])
-    months = horizon([trained_to], outcomes["time_months"])
+    months = within_follow_up(float(trained_to), outcomes["time_months"])
     return scores.survival_scorer(table["risk"].to_numpy(), scored.survival, months, outcomes, reference=outcomes)

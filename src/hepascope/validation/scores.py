@@ -52,7 +52,7 @@ PER_SLIDE = ("auc", "balanced_accuracy", "accuracy", "majority_accuracy", "macro
 def metric(name: str) -> Metric:
     if name.startswith(SLIDE_PREFIX):
         by_patient = metric(name.removeprefix(SLIDE_PREFIX))
-        return Metric(f"{by_patient.title}, per slide", by_patient.bounds, by_patient.is_context)
+        return replace(by_patient, title=f"{by_patient.title}, per slide")
     return METRICS.get(name) or Metric(f"Recall of {name.removeprefix(RECALL_PREFIX)}")
 
 
