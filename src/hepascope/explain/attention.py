@@ -9,11 +9,11 @@ import pandas as pd
 from scipy.ndimage import gaussian_filter
 from scipy.stats import rankdata
 
-from hepascope.explain.heat import Heat, heat_path, load_heat
+from hepascope.explain.heat import Heat, heat_path, is_current
 from hepascope.nuclei.instances import TYPES
 from hepascope.nuclei.stored import SlideWindows
-from hepascope.nuclei.windows import WINDOW_UM
 from hepascope.slides.survey import Survey
+from hepascope.slides.windows import WINDOW_UM
 from hepascope.store.atomic import write_text
 
 TOP_PERCENT = 10
@@ -82,5 +82,4 @@ def load_windows(folder: Path, slide: str) -> pd.DataFrame:
 
 
 def is_stored(folder: Path, slide: str, fingerprint: str) -> bool:
-    heat = load_heat(folder, "attention", slide)
-    return heat is not None and heat.fingerprint == fingerprint and table_path(folder, slide).is_file()
+    return is_current(folder, "attention", slide, fingerprint) and table_path(folder, slide).is_file()

@@ -5,6 +5,7 @@ import pandas as pd
 from scipy.stats import kruskal
 
 from hepascope.nuclei.instances import TYPES
+from hepascope.stats.comparisons import adjusted
 
 # The bundled network cannot tell these two apart. Only the region does, and so their split would say nothing of cells.
 TUMOUR_OR_EPITHELIAL = "tumour or epithelial"
@@ -40,12 +41,9 @@ def compare_groups(shares: pd.DataFrame, group: pd.Series) -> pd.DataFrame:
 
     Groups of under MIN_GROUP_PATIENTS are left out. A type whose share never varies has no test.
     """
-    from statsmodels.stats.multitest import multipletests  # slow to import
-
     samples = [own for _, own in shares.dropna().groupby(group) if len(own) >= MIN_GROUP_PATIENTS]
-    tests = pd.DataFrame(np.nan, index=shares.columns, columns=["h", "p", "p_holm"])
+    tests = pd.DataFrame(np.nan, index=shares.columns, columns=["h", "p"])
     varied = [name for name in shares if len(samples) > 1 and pd.concat(samples)[name].nunique() > 1]
     if varied:
-        tests.loc[varied, ["h", "p"]] = [tuple(kruskal(*(own[name] for own in samples))) for name in varied]
-        tests.loc[varied, "p_holm"] = multipletests(tests.loc[varied, "p"], method="holm")[1]
-    return tests.reset_index(names="type")
+        tests.loc[varied] = [tuple(kruskal(*(own[name] for own in samples))) for name in varied]
+    return tests.assign(p_holm=adjusted(tests["p"], "holm")).reset_index(names="type")

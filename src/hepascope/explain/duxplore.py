@@ -68,13 +68,10 @@ def explain_survival(subjects: Subjects) -> SurvivalExplanation:
     if MICRO in risks:
         nuclei = _compare_nuclei(subjects, risks[MICRO], has_tumour_class)
         spread = _stored(subjects, "draws", MICRO, (), lambda: _draw_spread(subjects))["sd"]
-    of_risks = structure.hazard_ratios(risks, subjects.outcomes)
     return SurvivalExplanation(
         has_tumour_class,
         risks,
-        ()
-        if of_risks is None
-        else tuple(of_risks.loc[of_risks["low"].le(1) | of_risks["note"].eq(CONSTANT), "covariate"]),
+        _unproven(risks, subjects.outcomes),
         measures,
         structure.hazard_ratios(measures, subjects.outcomes),
         None if risks.empty else structure.risk_correlations(measures, risks.iloc[:, 0]),
@@ -82,6 +79,12 @@ def explain_survival(subjects: Subjects) -> SurvivalExplanation:
         nuclei,
         spread,
     )
+
+
+def _unproven(risks: pd.DataFrame, outcomes: pd.DataFrame) -> tuple[str, ...]:
+    if (ratios := structure.hazard_ratios(risks, outcomes)) is None:
+        return ()
+    return tuple(ratios.loc[ratios["low"].le(1) | ratios["note"].eq(CONSTANT), "covariate"])
 
 
 def _compare_nuclei(subjects: Subjects, risk: pd.Series, tumour_only: bool) -> NuclearFindings | str:

@@ -46,3 +46,8 @@ def load_heat(folder: Path, kind: Kind, slide: str) -> Heat | None:
             return Heat(kind, file["values"][:], float(file.attrs["cell_um"]), (x_um, y_um), file.attrs["fingerprint"])
     except (OSError, KeyError):
         return None
+
+
+def is_current(folder: Path, kind: Kind, slide: str, fingerprint: str) -> bool:
+    heat = load_heat(folder, kind, slide)
+    return heat is not None and heat.fingerprint == fingerprint

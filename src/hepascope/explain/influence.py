@@ -51,6 +51,6 @@ def influence_heat(folds: Sequence[FoldModel], case: Case, bag: Bag, called: str
 def _regions(cells: np.ndarray) -> np.ndarray:
     """Each tile's number among the smallest squares of which the tissue touches no more than MOST_REGIONS."""
     side = max(1, int(np.sqrt(len(cells) / MOST_REGIONS)))
-    while (numbers := np.unique(cells // side, axis=0, return_inverse=True)[1].ravel()).max() >= MOST_REGIONS:
+    while (numbers := np.unique(cells // side, axis=0, return_inverse=True)[1]).max() >= MOST_REGIONS:
         side += 1
     return numbers

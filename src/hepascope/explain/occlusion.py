@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 from scipy import ndimage
 
-from hepascope.explain.heat import Heat, load_heat
+from hepascope.explain.heat import Heat, is_current, load_heat
 from hepascope.explain.subjects import Subjects
-from hepascope.models.duxplore.macro import MacroNet
+from hepascope.models.duxplore.macro import MacroNet, scored_map
 from hepascope.models.fold import FoldModel
 from hepascope.models.tasks import RiskScale
 from hepascope.runtime.progress import progress
 from hepascope.store.fingerprint import fingerprint
 from hepascope.tissue.classes import EMPTY, FIBROSIS, TUMOUR
-from hepascope.tissue.maps import TissueMap, load_map, mtop_square_um
+from hepascope.tissue.maps import TissueMap, mtop_square_um
 from hepascope.tissue.stored import SlideTissue
 from hepascope.tissue.structure import tumour_zones
 
@@ -32,10 +32,8 @@ Voters = Sequence[tuple[MacroNet, float]]  # each network, and the risk that a u
 def store_occlusion(subjects: Subjects) -> None:
     """Leave a heat map of every slide in `subjects.folder`. Models are loaded only if one is missing or outdated."""
     wanted = fingerprint(VERSION, subjects.fingerprints[MODEL])
-    stored = (
-        (slide, load_heat(subjects.folder, "occlusion", slide)) for c in subjects.cases.values() for slide in c.slides
-    )
-    missing = {slide for slide, heat in stored if heat is None or heat.fingerprint != wanted}
+    slides = (slide for case in subjects.cases.values() for slide in case.slides)
+    missing = {slide for slide in slides if not is_current(subjects.folder, "occlusion", slide, wanted)}
     if not missing:
         return
     with progress("Occlusion maps", len(missing)) as advance:
@@ -112,11 +110,6 @@ def stored_heat(subjects: Subjects, slide: str) -> Heat:
     heat = load_heat(subjects.folder, "occlusion", slide)
     assert heat, "store_occlusion comes first"
     return heat
-
-
-def scored_map(tissue: SlideTissue, is_fine: bool) -> TissueMap:
-    """Read anew, because `tissue.map` would keep every slide's map in memory."""
-    return load_map(tissue.fine_map_path if is_fine and tissue.fine_map_path else tissue.map_path)
 
 
 def _regions(tissue_map: TissueMap, margin_um: float) -> Iterator[tuple[str, np.ndarray]]:

@@ -47,7 +47,7 @@ def hazard_ratios(values: pd.DataFrame, outcomes: pd.DataFrame) -> pd.DataFrame 
 
     def fitted(columns: Sequence[str], kind: str) -> pd.DataFrame:
         table = cox_table(outcomes["time_months"], outcomes["event"], standard[list(columns)])
-        table = table[table["kind"] == kind].copy()
+        table = table[table["kind"] == kind]
         too_few = (table["patients"] < LEAST_PATIENTS) | (table["events"] < LEAST_EVENTS)
         table.loc[too_few, ["hazard_ratio", "low", "high", "p"]] = np.nan
         table.loc[too_few, "note"] = "too few patients or events with a value"

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import batched
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from hepascope.cohort.splits import strata
 from hepascope.models.batches import Batch
 from hepascope.models.cases import Case, Labelled
 from hepascope.models.interface import Model, Tensors
-from hepascope.models.layers import by_chunks
+from hepascope.models.layers import by_chunks, pooled_scaling
 from hepascope.models.precision import rounded_products
 from hepascope.models.tasks import Task
 from hepascope.runtime.training import Schedule, train_network
@@ -100,7 +101,7 @@ class BagModel(Model):
 
     def fit(self, train: Labelled, validation: Labelled, seed: int) -> None:
         train, validation = (replace(part, cases=list(map(self.seen, part.cases))) for part in (train, validation))
-        centre, scale = _scaling(train.cases)
+        centre, scale = pooled_scaling(*np.stack([(case.mean, case.variance) for case in train.cases], axis=1))
         batches = self._fixed_batches(train.cases, seed)
         with torch.random.fork_rng(devices=[]), ExitStack() as training:
             torch.manual_seed(seed)
@@ -150,8 +151,7 @@ class BagModel(Model):
     def _fixed_batches(self, cases: Sequence[Case], seed: int) -> list[Batch]:
         """One sample of tiles, so that epochs can be compared."""
         random, most = np.random.default_rng(seed), self.schedule.tiles_per_bag
-        size = max(1, STEP_TILES // most)
-        return [self._sampled(cases[start : start + size], most, random) for start in range(0, len(cases), size)]
+        return [self._sampled(some, most, random) for some in batched(cases, max(1, STEP_TILES // most))]
 
     def _scores(self, batches: Sequence[Batch]) -> torch.Tensor:
         network, scaled = self.network.network, self.network.scaled
@@ -175,11 +175,3 @@ def stratified_batches(groups: np.ndarray, size: int, random: np.random.Generato
     dealt = shuffled[np.argsort(groups[shuffled], kind="stable")]
     count = max(1, len(groups) // size)
     return [dealt[first::count] for first in random.permutation(count)]
-
-
-def _scaling(cases: Sequence[Case]) -> tuple[torch.Tensor, torch.Tensor]:
-    """The centre and the inverse spread of the tiles, with every patient counting equally."""
-    means = np.array([case.mean for case in cases])
-    spread = np.sqrt(means.var(0) + np.mean([case.variance for case in cases], axis=0))
-    spread[spread <= 1e-6 * np.abs(means.mean(0))] = np.inf  # a constant feature is switched off
-    return torch.from_numpy(means.mean(0)), torch.from_numpy(1 / spread)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -17,6 +18,13 @@ def by_chunks(layer: Callable[[torch.Tensor], torch.Tensor], tiles: torch.Tensor
 def ranks(scores: torch.Tensor) -> torch.Tensor:
     """Each score's place along the last axis, from 0 for the highest. No two share a place."""
     return scores.argsort(dim=-1, descending=True, stable=True).argsort(dim=-1)
+
+
+def pooled_scaling(means: np.ndarray, variances: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
+    """The centre and the inverse spread of features, from each patient's own moments. Patients count equally."""
+    centre, spread = means.mean(0), np.sqrt(means.var(0) + variances.mean(0))
+    spread[spread <= 1e-6 * np.abs(centre)] = np.inf  # a constant feature is switched off
+    return torch.from_numpy(centre), torch.from_numpy(1 / spread)
 
 
 class TileDropout(nn.Dropout):

@@ -32,13 +32,9 @@ class Ridge(Model):
     def describe(self, case: Case) -> np.ndarray:
         """The case's features, on any scale."""
 
-    def features(self, patients: Labelled) -> np.ndarray:
-        """(patients, features) to learn from."""
-        return np.array([self.describe(case) for case in patients.cases])
-
     def fit(self, train: Labelled, validation: Labelled, seed: int) -> None:
-        targets = self.task.targets(train.outcomes)
-        self.weights = _averaged(ridge_path(self.features(train), targets, self.task, SPREADS, self.standardises))
+        features, targets = np.array([self.describe(case) for case in train.cases]), self.task.targets(train.outcomes)
+        self.weights = _averaged(ridge_path(features, targets, self.task, SPREADS, self.standardises))
 
     def predict(self, cases: Sequence[Case]) -> np.ndarray:
         return np.array([self.describe(case) @ self.weights[:-1] + self.weights[-1] for case in cases])

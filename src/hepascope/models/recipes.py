@@ -54,7 +54,7 @@ def check_names(names: Sequence[str]) -> None:
     for name in names:
         if name not in known:
             hint = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(name, known, n=1))
-            shown = [each for each in known if not MODELS.get(each, MODELS["linear"]).fixed]
+            shown = [each for each in known if each in TABLES or not MODELS[each].fixed]
             raise InputError(f"There is no model {name!r}.{hint} --models takes {', '.join(shown)}.")
 
 

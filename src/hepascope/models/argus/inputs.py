@@ -12,8 +12,9 @@ from hepascope.models.cases import Case
 from hepascope.nuclei.graphs import propagated
 from hepascope.nuclei.nodes import NODE_FEATURES, cell_graph
 from hepascope.nuclei.stored import SlideWindows
-from hepascope.nuclei.windows import WINDOW_UM, Box
 from hepascope.runtime.cores import cpu_count
+from hepascope.slides.regions import Box
+from hepascope.slides.windows import WINDOW_UM
 
 VIEWS = ("macro", "meso")  # as stored
 NODES_PER_WINDOW = 128
@@ -104,7 +105,7 @@ def map_windows(slide: SlideWindows, summarise: Callable[[pd.DataFrame, Box], np
         xy_um = nuclei[["x_um", "y_um"]].to_numpy()
         return {window: summarise(nuclei[boxes[window].holds(xy_um)], boxes[window]) for window in windows}
 
-    block = np.unique(slide.xy_um // (_BLOCK_WINDOWS * WINDOW_UM), axis=0, return_inverse=True)[1].ravel()
+    block = np.unique(slide.xy_um // (_BLOCK_WINDOWS * WINDOW_UM), axis=0, return_inverse=True)[1]
     blocks = [np.flatnonzero(block == number) for number in range(block.max() + 1)]
     with ThreadPoolExecutor(min(cpu_count(), _MOST_THREADS)) as pool:
         summaries = {window: summary for done in pool.map(summarise_block, blocks) for window, summary in done.items()}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import batched
 
 import numpy as np
 import torch
@@ -143,6 +144,5 @@ class Argus(Model):
 
     def _sampled_scores(self, cases: Sequence[Case], seed: int) -> torch.Tensor:
         """Scores from the same sample of windows at every call, so that epochs can be compared."""
-        random, size = np.random.default_rng(seed), self.schedule.patients_per_batch
-        batches = (cases[start : start + size] for start in range(0, len(cases), size))
+        random, batches = np.random.default_rng(seed), batched(cases, self.schedule.patients_per_batch)
         return torch.cat([self.network(list(self._samples(batch, random)))[0] for batch in batches])

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from hepascope.models.layers import pooled_scaling
 from hepascope.nuclei.nodes import NODE_FEATURES
 
 
@@ -44,11 +45,9 @@ class Scaling(nn.Module):
         """From each patient's rows. Patients count equally, however many rows they have."""
         moments = [(rows.mean(0, dtype=float), rows.var(0, dtype=float)) for rows in patients if len(rows)]
         if moments:
-            means, variances = np.array(moments).swapaxes(0, 1)
-            spread = np.sqrt(means.var(0) + variances.mean(0))
-            spread[spread <= 1e-6 * np.abs(means.mean(0))] = np.inf  # a constant feature is switched off
-            self.centre.copy_(torch.from_numpy(means.mean(0)))
-            self.scale.copy_(torch.from_numpy(1 / spread))
+            centre, scale = pooled_scaling(*np.stack(moments, axis=1))
+            self.centre.copy_(centre)
+            self.scale.copy_(scale)
 
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
         return (rows - self.centre).mul_(self.scale)

@@ -35,7 +35,7 @@ class MacroNet(Branch):
             return mtop(_recent_map(tissue, is_fine), PAPER_SIDE, self.is_soft)
         known, key = _compact_maps.setdefault(tissue, {}), (is_fine, self.is_soft)
         if key not in known:
-            known[key] = mtop_shares(_read_map(tissue, is_fine), COMPACT_SIDE, self.is_soft)
+            known[key] = mtop_shares(scored_map(tissue, is_fine), COMPACT_SIDE, self.is_soft)
         return known[key].copy()
 
     def score_maps(self, maps: np.ndarray) -> np.ndarray:
@@ -75,11 +75,11 @@ def _tissue_cells(case: Case) -> np.ndarray:
     return np.array([tissue.pool.counts.sum() for tissue in case.tissue])
 
 
-def _read_map(tissue: SlideTissue, is_fine: bool) -> TissueMap:
-    """Not `tissue.map`, which would keep a megabyte or two of every slide in memory."""
+def scored_map(tissue: SlideTissue, is_fine: bool) -> TissueMap:
+    """Read anew each time, since a slide's map takes a megabyte or two of memory."""
     path = tissue.fine_map_path if is_fine else tissue.map_path
     assert path
     return load_map(path)
 
 
-_recent_map = lru_cache(maxsize=256)(_read_map)
+_recent_map = lru_cache(maxsize=256)(scored_map)
