@@ -20,6 +20,7 @@ class ModelRow:
     method: str  # completes "NAME is ..." in the report's methods
     parts: tuple[str, ...] = ()  # models that are trained first, on the same splits, and handed to this one
     fixed: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # settings that make this row a variant
+    only_in_training: set[Need] = field(default_factory=set)  # of its needs, those that new patients are spared
     is_quick: bool = False  # trains in seconds, and so is also scored with whole sites held out
     version: int = 1  # raised when training changes, so that stored folds are not mixed with new ones
 
@@ -104,7 +105,10 @@ _BASELINES = {
         "baselines.gtmil:Gtmil", {"bag", "coordinates"}, "a graph transformer over tiles (Zheng et al., 2022)"
     ),
     "npkc-mil": ModelRow(
-        "baselines.npkc:Npkc", {"views", "graphs"}, "a reconstruction of NPKC-MIL (Wang and Yuan, 2024)"
+        "baselines.npkc:Npkc",
+        {"views", "graphs"},
+        "a reconstruction of NPKC-MIL (Wang and Yuan, 2024)",
+        only_in_training={"graphs"},
     ),
     "deepsurv": ModelRow(
         "baselines.deepsurv:Deepsurv", {"bag"}, "a perceptron on mean tile features (Katzman et al., 2018)"

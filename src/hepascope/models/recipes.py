@@ -35,6 +35,10 @@ class Recipe(Strict):
     def needs(self, settings: ModelSettings) -> set[Need]:
         return {need for each in self.with_parts() for need in _own_needs(each.name, settings)}
 
+    def needs_to_predict(self, settings: ModelSettings) -> set[Need]:
+        own = (_own_needs(each.name, settings) - MODELS[each.name].only_in_training for each in self.with_parts())
+        return set().union(*own)
+
     @property
     def is_quick(self) -> bool:
         return all(part.is_quick for part in self.parts) if self.parts else MODELS[self.name].is_quick

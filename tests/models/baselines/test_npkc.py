@@ -10,7 +10,9 @@ from hepascope.models.baselines.clam import select_instances
 from hepascope.models.baselines.npkc import MEASURES, NODES, central_graph, graphs_of
 from hepascope.models.batches import Batch
 from hepascope.models.cases import Case, Labelled
+from hepascope.models.recipes import Recipe
 from hepascope.models.tasks import Subtype, Survival
+from hepascope.settings import ModelSettings
 from hepascope.slides.windows import WINDOW_UM, window_at
 
 CPU = torch.device("cpu")
@@ -91,3 +93,9 @@ def test_it_trains_is_saved_and_scores_each_patient_alone_without_nuclei(model_o
     np.testing.assert_array_equal(loaded.predict(bare), model.predict(cases))
     together = model.network(Batch.whole([model.seen(case) for case in cases], CPU))
     np.testing.assert_allclose(together.detach(), model.predict(cases), atol=1e-5)
+
+
+def test_unlike_argus_it_needs_no_nuclei_of_new_patients():
+    npkc, argus, settings = Recipe(name="npkc-mil"), Recipe(name="argus"), ModelSettings()
+    assert npkc.needs(settings) == argus.needs_to_predict(settings) == {"views", "graphs"}
+    assert npkc.needs_to_predict(settings) == {"views"}
