@@ -69,3 +69,25 @@ def test_a_failed_slide_gives_status_3(command, simulated, tmp_path):
     assert status == 3
     assert "failed [b]roken" in printed
     assert (tmp_path / "S" / "features" / "tiles" / "SIM-001-A.h5").is_file()
+
+
+def test_ctrl_c_says_how_to_go_on(command, monkeypatch):
+    def interrupt(**_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(cli.hs, "extract", interrupt)
+    status, _, error = command("extract", "slides", "--out", "study")
+    assert (status, "the same command goes on" in error) == (130, True)
+
+
+@pytest.mark.parametrize("rest", ["view", "teach --patterns 3", "export --out B", "predict slides --out P"])
+def test_a_mistyped_study_is_called_missing(command, rest, tmp_path):
+    name, *others = rest.split()
+    status, _, error = command(name, tmp_path / "stduy", *others)
+    assert (status, f"There is no folder {tmp_path / 'stduy'}." in error) == (2, True)
+
+
+def test_a_folder_that_cannot_be_written_is_named_in_words(command, bags):
+    flags = ("--clinical", bags.clinical, "--task", "survival", "--out", bags.clinical / "study")
+    status, _, error = command("run", bags.folder, *flags)
+    assert (status, error) == (2, f"Error: {bags.clinical / 'study'}: Not a directory.\n")

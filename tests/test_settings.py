@@ -25,6 +25,7 @@ def test_lists_of_names_are_taken_as_typed(typed):
         ({"fold": 3}, "no setting 'fold'. Did you mean 'folds'"),
         ({"training": {"epochs": 3}}, "Did you mean 'training.max_epochs'"),
         ({"folds": 1}, "folds cannot be 1"),
+        ({"scheduler": "a:1", "device": "cuda"}, r"'a:1'\. Leave out --device"),
         ({"task": "grade"}, "'survival' or 'subtype'"),
         ({"tiles": {"size": 3}}, "no setting 'tiles.size'"),
         ({"slide_mpp": float("nan")}, "slide_mpp cannot be nan"),

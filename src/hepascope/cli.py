@@ -14,7 +14,7 @@ from hepascope.errors import InputError
 if TYPE_CHECKING:
     from hepascope.steps.results import SlideResult
 
-WRONG_INPUT, SOME_SLIDES_FAILED = 2, 3
+WRONG_INPUT, SOME_SLIDES_FAILED, INTERRUPTED = 2, 3, 130
 
 app = typer.Typer(
     help="Validated liver-cancer subtype and survival models from H&E slides and a clinical table. Research use only.",
@@ -297,11 +297,10 @@ def export(
     format: Annotated[str, _flag("bundle|qupath", "Models with their weights (default), or GeoJSON.")] = "bundle",
     models: Annotated[str | None, _flag("A,B", "Of a bundle (default all). The first is primary.")] = None,
     slide: Annotated[list[str] | None, _flag("ID", "For QuPath, only this slide. May be repeated.")] = None,
-    overwrite: Overwrite = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="For QuPath, replace files in --out.")] = False,
 ) -> None:
     """Pack a study's models for a machine with no network, or write its results for QuPath."""
-    names = [name.strip() for name in models.split(",")] if models else None
-    result = hs.export(study, out=out, format=format, models=names, slides=slide, overwrite=overwrite)
+    result = hs.export(study, out=out, format=format, models=models, slides=slide, overwrite=overwrite)
     if not isinstance(result, Path):
         _finish(result)
 
@@ -324,6 +323,11 @@ def _options(
 def main() -> None:
     try:
         app()
+    except SystemExit as stop:
+        if stop.code == INTERRUPTED:  # as Typer answers Ctrl-C
+            typer.echo("\nStopped. What was finished is kept, and the same command goes on from there.", err=True)
+        raise
     except (InputError, OSError) as error:
-        typer.echo(f"Error: {error}", err=True)
+        message = f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and error.filename else error
+        typer.echo(f"Error: {message}", err=True)
         sys.exit(WRONG_INPUT)

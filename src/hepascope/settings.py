@@ -21,14 +21,14 @@ from pydantic import (
 from hepascope.errors import InputError
 
 
-def _as_many(value: Any) -> Any:
+def as_many(value: Any) -> Any:
     return (value,) if isinstance(value, str | os.PathLike) else value
 
 
-def _split_names(value: Any) -> Any:
+def split_names(value: Any) -> Any:
     if not isinstance(value, str | list | tuple):
         return value
-    names = (name.strip().lower() for entry in _as_many(value) for name in str(entry).split(","))
+    names = (name.strip().lower() for entry in as_many(value) for name in str(entry).split(","))
     return tuple(dict.fromkeys(filter(None, names)))
 
 
@@ -41,7 +41,7 @@ def _split_columns(value: Any) -> Any:
 
 def _absolute(path: Path) -> Path:
     if "\0" in str(path):
-        raise ValueError("a path holds no NUL character")
+        raise ValueError("A path holds no NUL character")
     return Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111 - links stay, and "~1" is a name
 
 
@@ -54,8 +54,9 @@ MONTE_CARLO = "monte-carlo"
 SMALLEST_BATCH = 4  # patients, among whom the Cox loss must find pairs
 
 # Absolute, so that a stored study.toml means the same from any working directory.
-Location = Annotated[Path, AfterValidator(_absolute)]
-Names = Annotated[tuple[str, ...], BeforeValidator(_split_names)]
+AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
+Names = Annotated[tuple[str, ...], BeforeValidator(split_names)]
+Endpoint = Literal["OS", "DSS", "RFS", "DFS", "DFI", "PFS", "PFI"]
 TaskName = Literal["survival", "subtype"]
 Preset = Literal["compact", "paper"]
 BagSource = Literal["tiles", "meso", "both-views"]
@@ -70,7 +71,7 @@ class Strict(BaseModel):
 class CohortSettings(Strict):
     """Which patients are studied, and where the clinical table keeps their outcomes."""
 
-    clinical: Annotated[tuple[Location, ...], BeforeValidator(_as_many)] = ()
+    clinical: Annotated[tuple[AbsolutePath, ...], BeforeValidator(as_many)] = ()
     task: TaskName | None = None
     patient: str | None = None
     time: str | None = None
@@ -80,15 +81,13 @@ class CohortSettings(Strict):
     date_order: Literal["day-first", "month-first", "year-first"] | None = None
     decimal: Literal["point", "comma"] | None = None
     event: str | None = None
-    endpoint: Annotated[Literal["OS", "DSS", "RFS", "DFS", "DFI", "PFS", "PFI"] | None, BeforeValidator(_endpoint)] = (
-        None
-    )
+    endpoint: Annotated[Endpoint | None, BeforeValidator(_endpoint)] = None
     label: str | None = None
     covariates: Annotated[tuple[str, ...], BeforeValidator(_split_columns)] = ()
-    levels: Annotated[tuple[str, ...], BeforeValidator(_as_many)] = ()
+    levels: Annotated[tuple[str, ...], BeforeValidator(as_many)] = ()
     site: str | None = None
-    where: Annotated[tuple[str, ...], BeforeValidator(_as_many)] = ()
-    exclude: Location | None = None
+    where: Annotated[tuple[str, ...], BeforeValidator(as_many)] = ()
+    exclude: AbsolutePath | None = None
     patient_pattern: str | None = None
     table_encoding: str = "utf-8-sig"
 
@@ -148,22 +147,22 @@ class ModelSettings(Strict):
 
 
 class Settings(CohortSettings, ModelSettings):
-    slides: Location
+    slides: AbsolutePath
     slide_mpp: float | None = Field(default=None, gt=0)
     steps: Annotated[
-        tuple[Literal["tiles", "views", "tissue", "nuclei"], ...], BeforeValidator(_split_names), Field(min_length=1)
+        tuple[Literal["tiles", "views", "tissue", "nuclei"], ...], BeforeValidator(split_names), Field(min_length=1)
     ] = ("tiles",)
     encoder: Annotated[str, BeforeValidator(str)] = "auto"
-    encoder_folder: Location | None = None
+    encoder_folder: AbsolutePath | None = None
     nuclei_network: Annotated[str, BeforeValidator(str)] = "compact"
-    nuclei_json: Location | None = None
+    nuclei_json: AbsolutePath | None = None
     nuclei_json_mpp: float | None = Field(default=None, gt=0)
     models: Names = ()
     bag: BagSource | None = None
     folds: int = Field(default=5, ge=2)
     repeats: int = Field(default=1, ge=1)
     seed: int = Field(default=0, ge=0)
-    splits: Annotated[Literal["monte-carlo"] | Location | None, Field(union_mode="left_to_right")] = None
+    splits: Annotated[Literal["monte-carlo"] | AbsolutePath | None, Field(union_mode="left_to_right")] = None
     group_by: Literal["patient", "site"] = "patient"
     cut_off: Literal["training-median", "cohort-median"] = "training-median"
     device: str = "auto"
@@ -204,9 +203,9 @@ def _keys() -> list[str]:
 
 def _explain(problem: Mapping[str, Any]) -> str:
     key = ".".join(part for part in problem["loc"] if isinstance(part, str))
-    if problem["type"] == "missing":
-        return f"Give {key.upper()}."
+    if problem["type"] == "missing":  # all other settings have defaults
+        return "Give SLIDES: a slide, a folder, a table of paths or a study."
     if problem["type"] == "extra_forbidden":
         close = difflib.get_close_matches(key, _keys(), n=1)
         return f"There is no setting {key!r}." + "".join(f" Did you mean {name!r}?" for name in close)
-    return f"The setting {key} cannot be {problem['input']!r}. {problem['msg']}."
+    return f"The setting {key} cannot be {problem['input']!r}. {problem['msg'].removeprefix('Value error, ')}."

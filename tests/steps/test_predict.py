@@ -99,6 +99,36 @@ def test_a_missing_or_damaged_model_is_named(trained, new, tmp_path):
         hs.predict(study, new.folder, out=tmp_path / "P")
 
 
+def test_swapped_arguments_are_pointed_out(trained, new, tmp_path):
+    with pytest.raises(hs.InputError, match="STUDY first"):
+        hs.predict(new.folder, trained / "survival", out=tmp_path / "P")
+
+
+def test_one_patient_with_an_outcome_is_scored_and_validates_nothing(trained, new, tmp_path, capsys):
+    new.table.assign(event=1).to_csv(new.clinical, index=False)
+    flags = {"clinical": new.clinical, "own_ids": True, "out": tmp_path / "P"}
+    result = hs.predict(trained / "survival", new.folder / "007.npy", **flags)
+    assert result.predictions["patient"].tolist() == ["007", "007"]
+    assert "nothing is validated" in capsys.readouterr().out
+    assert not (tmp_path / "P/report.html").exists()
+
+
+def test_export_takes_names_as_run_does(trained, tmp_path):
+    bundle = hs.export(trained / "survival", out=tmp_path / "B", models=" ABMIL,")
+    assert [folder.name for folder in (bundle / "models").iterdir()] == ["abmil"]
+
+
+def test_a_bundle_is_added_to_but_never_replaced_by_models_of_other_inputs(bags, quick, tmp_path):
+    flags = {"clinical": bags.clinical, "task": "survival", "models": "clinical", "covariates": "age", **quick}
+    for name, age in (("S", np.arange(60.0)), ("T", np.arange(60.0)[::-1])):
+        bags.table.assign(age=age).to_csv(bags.clinical, index=False)
+        hs.run(bags.folder, out=tmp_path / name, **flags)
+    for models in ("clinical", "linear"):
+        hs.export(tmp_path / "S", out=tmp_path / "B", models=models)
+    with pytest.raises(hs.InputError, match="holds other models"):
+        hs.export(tmp_path / "T", out=tmp_path / "B")
+
+
 # Any attempt at a connection fails inside the process, before it reaches the network.
 WITHOUT_NETWORK = """
 import sys

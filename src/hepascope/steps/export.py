@@ -7,11 +7,13 @@ from pathlib import Path
 from hepascope.errors import InputError
 from hepascope.features.encoders import encoder_files
 from hepascope.models.card import stored_cards
+from hepascope.models.recipes import expanded
 from hepascope.runtime.progress import say
+from hepascope.settings import as_many, split_names
 from hepascope.steps.qupath import export_qupath
 from hepascope.steps.readers import Readers
 from hepascope.steps.results import ExtractResult
-from hepascope.steps.setup import Location
+from hepascope.steps.setup import Location, existing_study
 from hepascope.steps.trained import encoder_folder, finished_names, trained_models
 from hepascope.store.atomic import replacing
 from hepascope.store.study import Study
@@ -22,8 +24,8 @@ def export(
     *,
     out: Location,
     format: str = "bundle",
-    models: Sequence[str] | None = None,
-    slides: Sequence[str] | None = None,
+    models: str | Sequence[str] | None = None,
+    slides: str | Sequence[str] | None = None,
     overwrite: bool = False,
 ) -> Path | ExtractResult:
     """Write a "bundle" of `models`, or "qupath" GeoJSON of `slides`, to `out`. Either list defaults to all.
@@ -36,17 +38,18 @@ def export(
     if models if format == "qupath" else slides:
         raise InputError("--models goes with --format bundle, and --slide with --format qupath.")
     if format == "qupath":
-        return export_qupath(study, out, slides or (), overwrite)
-    return _export_bundle(study, out, models)
+        return export_qupath(study, out, as_many(slides or ()), overwrite)
+    return _export_bundle(study, out, expanded(split_names(models or ())))
 
 
-def _export_bundle(study: Location, out: Location, models: Sequence[str] | None) -> Path:
-    source, bundle = Study.at(study), Study.at(out)
+def _export_bundle(study: Location, out: Location, models: Sequence[str]) -> Path:
+    source, bundle = existing_study(study), Study.at(out)
     bundle.check_writable_as("bundle")
     cards = trained_models(source, models or finished_names(source))
     first = next(iter(cards.values()))
-    if any(card.analysis != first.analysis for card in stored_cards(bundle.root).values()):
-        raise InputError(f"--out {bundle.root} holds the models of another study. Give a new folder.")
+    own = stored_cards(source.root).values()
+    if any(card not in own for card in stored_cards(bundle.root).values()):
+        raise InputError(f"--out {bundle.root} holds other models than those of {source.root}. Give a new folder.")
 
     copies: dict[Path, Path] = {}
     if first.encoder:

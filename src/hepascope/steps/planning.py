@@ -54,6 +54,8 @@ def check_plan(enrolled: Enrolment, settings: Settings, study: Study | None = No
     choose_models(enrolled, settings, study)
     refuse_copies(enrolled.entries)
     if isinstance(settings.splits, Path):
+        if not settings.splits.is_file():
+            raise InputError(f"--splits {settings.splits} is neither a file nor the word {MONTE_CARLO}.")
         say(f"Folds and repeats are those of {settings.splits}.")
     return plan_splits(enrolled.cohort, settings)
 

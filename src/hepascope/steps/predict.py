@@ -23,13 +23,14 @@ from hepascope.steps.enrolment import Enrolment, announce, announce_losses
 from hepascope.steps.explanations import slide_opener
 from hepascope.steps.frozen import FoldChoice, FrozenModels
 from hepascope.steps.heat_maps import mapping_model
-from hepascope.steps.inputs import Readers, gather_inputs
+from hepascope.steps.inputs import gather_inputs
 from hepascope.steps.patient_pages import remove_patient_pages, write_patient_pages
 from hepascope.steps.publishing import write_findings
+from hepascope.steps.readers import Readers
 from hepascope.steps.results import PredictResult, RunResult
 from hepascope.steps.score_sheet import ScoreSheet, score_cohort
 from hepascope.steps.second_cohort import enrol_new, refuse_seen
-from hepascope.steps.setup import Location, write_settings
+from hepascope.steps.setup import Location, existing_study, write_settings
 from hepascope.steps.sources import store_sources, usable
 from hepascope.steps.trained import encoder_folder, finished_names, trained_models
 from hepascope.store.fingerprint import fingerprint
@@ -63,7 +64,7 @@ def predict(
     """
     if fold_model not in ("mean", "best") or (fold_model == "best" and recalibrate):
         raise InputError("--fold-model is mean or best, and only the mean can be recalibrated.")
-    source, target = Study.at(study), Study.at(out)
+    source, target = existing_study(study), Study.at(out)
     settings, cards = _settle(source, slides, target, flags)
     frozen = FrozenModels.load(cards, fold_model, settings.device)
     readers = Readers.load(list(cards), tumour_annotations=tumour_annotations, pathfinder_maps=pathfinder_maps)
@@ -105,8 +106,10 @@ def predict(
         )
         write_patient_pages(target, card, sheet, final, subjects, own_ids)
 
-        if not (settings.task and len(final.cohort.patients)):
+        if not settings.task or len(final.cohort.patients) < 2:
             target.list_results(())
+            if settings.task:
+                say("Warning: Fewer than two of these patients have an outcome, so nothing is validated.")
             for warning in sheet.warnings:
                 say(f"Warning: {warning}")
             return PredictResult(final.table(), target.root, sheet.by_patient)
@@ -146,6 +149,8 @@ def _settle(
     if SITE_ONLY in settings.models:
         raise InputError(f"{SITE_ONLY} is a check on the study's own hospitals, and cannot score new patients.")
     stored = [name for name in finished_names(source) if name != SITE_ONLY]
+    if not stored and finished_names(Study.at(slides)):
+        raise InputError(f"The models are in {settings.slides}, not in {source.root}. Give STUDY first, then SLIDES.")
     names = expanded(settings.models) or (stored if settings.clinical else stored[:1])
     cards = trained_models(source, names)
     check_names(names)

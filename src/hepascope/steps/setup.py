@@ -29,7 +29,7 @@ PATH_KEYS = ("slides", "clinical", "exclude", "splits", "encoder_folder", "nucle
 
 def settle(slides: Location | None, out: Study | None, config: Location | None, flags: Mapping[str, Any]) -> Settings:
     """Flags win over the config file, and that over a study given as SLIDES, and that over the study at `out`."""
-    chosen = [_config_keys(Path(config)) if config else {}, {**flags, "slides": slides}]
+    chosen = [_config_keys(Path(config).expanduser()) if config else {}, {**flags, "slides": slides}]
     source = Study.at(resolve_settings(*chosen).slides)
     if source == out and not out.exists():
         raise InputError(f"--out {out.root} is the folder of the slides. Give a new folder, which may lie inside it.")
@@ -49,6 +49,14 @@ def settle(slides: Location | None, out: Study | None, config: Location | None, 
     if out:
         out.refuse_own_files(settings.slides, *settings.clinical, settings.exclude)
     return settings
+
+
+def existing_study(folder: Location) -> Study:
+    """For a command's STUDY, where a mistyped path must not be taken for a study that lacks something."""
+    study = Study.at(folder)
+    if not study.root.is_dir():
+        raise InputError(f"There is no folder {study.root}. STUDY is the --out of an earlier command.")
+    return study
 
 
 def inherited_keys(study: Study) -> dict[str, Any]:

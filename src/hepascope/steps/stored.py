@@ -15,7 +15,7 @@ from hepascope.nuclei.storage import NucleiFile
 from hepascope.slides.discover import slide_files
 from hepascope.slides.slide import Slide, open_slide
 from hepascope.steps.extraction import Record
-from hepascope.steps.setup import Location
+from hepascope.steps.setup import Location, existing_study
 from hepascope.steps.sources import Entry, Sources, stored_list
 from hepascope.steps.tissue import TissueSource, chosen_tissue
 from hepascope.store.fingerprint import content_identity
@@ -35,7 +35,7 @@ class StoredStudy:
 
     @classmethod
     def at(cls, folder: Location) -> "StoredStudy":
-        study = Study.at(folder)
+        study = existing_study(folder)
         kind, listed = study.manifest().get("kind"), stored_list(study)
         if kind not in ("study", "predictions") or listed is None:
             raise InputError(f"{study.root} holds no slides' results. Give the --out of `extract`, `run` or `predict`.")

@@ -15,7 +15,7 @@ from hepascope.slides.slide import open_slide
 from hepascope.steps.enrolment import Enrolment, announce_losses, enrol
 from hepascope.steps.readers import given_folder
 from hepascope.steps.results import TeachResult
-from hepascope.steps.setup import Location, pinned_encoder, settle
+from hepascope.steps.setup import Location, existing_study, pinned_encoder, settle
 from hepascope.steps.sources import Entry, usable
 from hepascope.steps.tile_extractor import TileExtractor
 from hepascope.steps.tissue import TissueSource, cohort_patterns, latest_patterns, map_tissue
@@ -54,14 +54,14 @@ def teach(
         )
     if deeplab_backbone is not None and not (deeplab and Path(deeplab).expanduser().is_dir()):
         raise InputError("--deeplab-backbone is only for training. Give it with --deeplab and a folder of annotations.")
-    target = Study.at(study)
+    target = existing_study(study)
     manifest = target.manifest()
     if manifest.get("kind") != "study" or "pinned_encoder" not in manifest:
         raise InputError(
             f"{target.root} is not a study with tile features or views. Run `hepascope extract` on the slides first."
         )
     flags = {"patient_pattern": patient_pattern, "table_encoding": table_encoding, "device": device}
-    settings = settle(study, target, None, flags | {"seed": manifest["seed"]})
+    settings = settle(study, target, None, flags | {"seed": manifest.get("seed")})
     enrolled = enrol(settings)
     if tumour_annotations is not None or deeplab is not None:
         return _teach_tumour(target, enrolled, settings, tumour_annotations, deeplab, deeplab_backbone)

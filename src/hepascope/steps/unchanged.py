@@ -65,7 +65,7 @@ class LastRun:
     def _given(self) -> list[Path]:
         settings = self.settings
         named = [*settings.clinical, settings.exclude, settings.splits, settings.nuclei_json, settings.nuclei_network]
-        return [Path(path) for path in (*named, self.config) if path]
+        return [Path(path) for path in (*named, self.config and Path(self.config).expanduser()) if path]
 
     def _stamp(self, also_read: Sequence[Path]) -> str:
         own = [study.root / name for study in (self.study, *self.enrolled.sources.donors) for name in OWN_NAMES]
