@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -111,6 +112,16 @@ def test_one_patient_with_an_outcome_is_scored_and_validates_nothing(trained, ne
     assert result.predictions["patient"].tolist() == ["007", "007"]
     assert "nothing is validated" in capsys.readouterr().out
     assert not (tmp_path / "P/report.html").exists()
+
+
+def test_a_validation_names_all_parts_of_the_ensemble(bags, make_bags, quick, tmp_path):
+    trained = hs.run(bags.folder, clinical=bags.clinical, task="survival", out=tmp_path / "S", **quick)
+    new = make_bags(tmp_path / "new", seed=1)
+    flags = {"clinical": new.clinical, "own_ids": True, "models": "ensemble,linear", "out": tmp_path / "P"}
+    pages = [each.report.read_text("utf-8") for each in (trained, hs.predict(trained.folder, new.folder, **flags))]
+    in_study, in_validation = (sorted(re.search(r"Its parts are (.*?)\.", page)[1].split(", ")) for page in pages)
+    assert in_study == in_validation == ["abmil", "covariance", "linear"]
+    assert "<title>External validation" in pages[1]
 
 
 def test_export_takes_names_as_run_does(trained, tmp_path):

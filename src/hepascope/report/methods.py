@@ -6,6 +6,7 @@ from hepascope.models.catalogue import ENSEMBLE_PARTS, MODELS
 from hepascope.report.summary import StudySummary
 from hepascope.report.wording import cohort_sentence, counted, event_noun
 from hepascope.settings import MONTE_CARLO
+from hepascope.slides.windows import WINDOW_UM
 
 
 def methods_paragraph(summary: StudySummary) -> str:
@@ -27,7 +28,7 @@ def _features(summary: StudySummary) -> str:
     source = f" ({card.encoder.hub_id}, frozen)" if card.encoder.hub_id else ""
     if card.bag != "tiles":
         return (
-            "Tissue was found by Otsu's method and cut into windows of 562 µm, whose views were encoded by "
+            f"Tissue was found by Otsu's method and cut into windows of {WINDOW_UM:g} µm, whose views were encoded by "
             f"{card.encoder.name}{source}. The windows of all of a patient's slides were taken together."
         )
     return (
@@ -41,8 +42,10 @@ def _features(summary: StudySummary) -> str:
 def _models(summary: StudySummary) -> str:
     primary, *others = summary.findings.models
     described = [f"The primary model, {primary}, is {MODELS[primary].method}."]
-    if parts := [name for name in others if primary == "ensemble" and name in ENSEMBLE_PARTS[summary.card.task]]:
-        described.append(f"Its parts are {', '.join(parts)}.")
+    if primary == "ensemble":
+        # A study reports every part as a model too. A validation need not, and has the ensemble's own card.
+        trained = [name for name in others if name in ENSEMBLE_PARTS[summary.card.task]]
+        described.append(f"Its parts are {', '.join([part.name for part in summary.card.parts] or trained)}.")
     return " ".join(described + [f"The model {name} is {MODELS[name].method}." for name in others])
 
 
@@ -72,9 +75,9 @@ def _validation(summary: StudySummary) -> str:
         f"{splits}{repeated} (seed {settings.seed}). Each training fold was split again into "
         f"{settings.training.inner_folds} parts; one model was fitted without each part, and their scores were "
         "averaged. That part chose a network's epoch; ridge models averaged over penalties by marginal likelihood. "
-        "No test patient informed scaling, fitting, stopping "
-        "or a cut-off, and each was scored once per repeat. Scores are means over test folds, with 95% t-intervals "
-        "widened for the overlap between training sets (Nadeau and Bengio, 2003)." + _site_check(summary)
+        "No test patient informed scaling, fitting, stopping or a cut-off, and each was scored once per repeat. "
+        "Scores are means over test folds, with 95% t-intervals widened for the overlap between training sets "
+        "(Nadeau and Bengio, 2003)." + _site_check(summary)
     )
 
 
@@ -95,11 +98,11 @@ def _statistics(summary: StudySummary) -> str:
             "and a patient's class is the one whose probability most exceeds its share in training."
         )
     horizon = summary.findings.estimates[summary.findings.primary]["horizon_months"].mean
-    tests = " Log-rank tests and hazard ratios use one held-out score per patient and are descriptive."
+    over_folds = " on average. Log-rank tests and hazard ratios use one held-out score per patient and are descriptive."
     return (
         "Models maximised Cox's partial likelihood with Breslow's ties. The calibration slope, the baseline hazard and "
         "the cut-off between risk groups (the median) came from the validation scores of the training fold. We report "
         "Harrell's C-index and, weighted by the inverse probability of censoring, the time-dependent AUC, the "
         "integrated Brier score and the mean absolute error of restricted survival time, the last two up to "
-        f"{horizon:.0f} months on average.{'' if summary.is_external else tests}"
+        f"{horizon:.0f} months{'.' if summary.is_external else over_folds}"
     )

@@ -58,18 +58,12 @@ class StudySummary:
     @property
     def encoder_note(self) -> str:
         """Stands under every table of scores."""
-        of_a_paper = any(MODELS[name].needs & {"tissue", "views"} for name in self.findings.models)
-        size = {
-            "compact": "Networks: compact, not the papers' sizes.",
-            "paper": "Networks: the papers' sizes and schedules.",
-        }
-        return " ".join(
-            [
-                self._encoder,
-                *[size[self.card.settings.preset]] * (of_a_paper or self.card.settings.preset == "paper"),
-                *self.components,
-            ]
-        )
+        sentences = [self._encoder]
+        if self.card.settings.preset == "paper":
+            sentences.append("Networks: the papers' sizes and schedules.")
+        elif any(MODELS[name].needs & {"tissue", "views"} for name in self.findings.models):
+            sentences.append("Networks: compact, not the papers' sizes.")
+        return " ".join([*sentences, *self.components])
 
     @property
     def _encoder(self) -> str:
@@ -77,12 +71,7 @@ class StudySummary:
         if encoder is None:
             return f"Features: {self.card.space.origin}; whether it was pretrained on TCGA is not known."
         pretraining = {"yes": "pretrained on TCGA", "no": "not pretrained on TCGA", "unknown": "pretraining not known"}
-        bags = {
-            "tiles": "",
-            "meso": " Bag models read the meso view of ARGUS's windows.",
-            "both-views": " Bag models read both views of ARGUS's windows.",
-        }
-        return f"Encoder: {encoder.name}, {pretraining[encoder.pretrained_on_tcga]}.{bags[self.card.bag]}"
+        return f"Encoder: {encoder.name}, {pretraining[encoder.pretrained_on_tcga]}."
 
     def as_json(self) -> dict[str, Any]:
         patients = self.cohort.patients

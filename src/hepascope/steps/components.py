@@ -70,7 +70,7 @@ def _windows(tumour: TumourSource, readers: "Readers") -> list[str]:
         fitted = _fitted_on(tumour.taught_on, readers)
         finder = f"a small DeepLabv3, in place of ARGUS's own. It was taught once from annotations, {fitted}"
     else:
-        finder = "a DeepLabv3 checkpoint that the user supplied"
+        finder = "a DeepLabv3 that was trained beforehand"  # from a checkpoint, or kept with a stored model
     by_hand = f"outlined on {outlined} of {slides} slides, and on the rest " if outlined else ""
     return [f"{windows} cover the tumour, {by_hand}found by {finder}."]
 
