@@ -22,6 +22,7 @@ from hepascope.runtime.inference import Engine
 from hepascope.slides import slide as slide_module
 from hepascope.slides.windows import WINDOW_UM
 from hepascope.steps import view_extractor
+from hepascope.steps.components import component_sentences
 from hepascope.steps.enrolment import enrol
 from hepascope.steps.inputs import available_inputs, gather_inputs
 from hepascope.steps.readers import Readers
@@ -179,7 +180,7 @@ def test_outlines_choose_the_windows_and_a_slide_without_any_is_listed(slides, t
     assert columns(first, "a") == [1, 2]
     assert (first.entries[1].status, "no annotations" in first.entries[1].reason) == ("failed", True)
     assert first.readers.region({"views"}) == "tumour"
-    assert "the tumour that the user outlined" in first.readers.describe({"views"})[0]
+    assert "the tumour that the user outlined" in component_sentences(first.readers, {"views"})[0]
     first.readers.save(tmp_path / "model", {"views"})
     with pytest.raises(hs.InputError, match="--tumour-annotations DIR"):
         gather(slides, tmp_path / "P", {"views"}, Readers.load([tmp_path / "model"]), bag="meso")
@@ -197,7 +198,9 @@ def test_the_tumour_class_serves_the_slides_that_have_no_outline(slides, tmp_pat
     unnamed = gather(slides, tmp_path / "S", {"views", "tissue"})
     assert f"hepascope teach {tmp_path / 'S'} --deeplab DIR" in capsys.readouterr().out
     assert unnamed.readers.region({"tissue"}) == "all tissue"
-    assert "found once, without outcomes, on this cohort's slides" in " ".join(unnamed.readers.describe({"tissue"}))
+    assert "found once, without outcomes, on this cohort's slides" in " ".join(
+        component_sentences(unnamed.readers, {"tissue"})
+    )
 
     name_all(tmp_path / "S", "tumour")
     hs.teach(tmp_path / "S", tumour_annotations=outline(tmp_path / "drawn", "a", (0, 0, 562, 562)))
@@ -205,7 +208,7 @@ def test_the_tumour_class_serves_the_slides_that_have_no_outline(slides, tmp_pat
     named = gather(slides, tmp_path / "S", {"views"}, bag="meso")
     assert (columns(named, "a"), columns(named, "b")) == ([0], [0, 1, 2])
     assert "hepascope teach" not in capsys.readouterr().out
-    text = " ".join(named.readers.describe({"views"}))
+    text = " ".join(component_sentences(named.readers, {"views"}))
     assert "outlined on 1 of 2 slides, and on the rest found by the tissue map's tumour class" in text
     assert "stain-texture, in place of ARGUS's UNI" in text
 
@@ -299,7 +302,7 @@ def test_a_network_learns_outlined_tumour_and_travels_with_the_model(tissue, tmp
 
     inputs = gather(tmp_path / "S", tmp_path / "S", {"views"}, bag="meso")
     assert [columns(inputs, name) for name in "abc"] == [[0], [1], [2]]
-    assert "on 2 of this cohort's 3 slides" in inputs.readers.describe({"views"})[0]
+    assert "on 2 of this cohort's 3 slides" in component_sentences(inputs.readers, {"views"})[0]
     inputs.readers.save(tmp_path / "model", {"views"})
     new = gather(tmp_path / "slides/c.tiff", tmp_path / "P", {"views"}, Readers.load([tmp_path / "model"]), bag="meso")
     assert columns(new, "c") == [2]

@@ -41,9 +41,7 @@ class Traits:
 @dataclass(frozen=True, eq=False)
 class Layout:
     classes: Field  # uint8 values of Tissue
-    nodule_depth: (
-        Field  # distance from the nodule's border as a share of the mean side: positive inside, negative outside
-    )
+    nodule_depth: Field  # distance inside the nodule's border, as a share of the mean side; negative outside
     other_subtype: Field  # the tumour that grows like the other subtype
 
 

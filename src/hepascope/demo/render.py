@@ -35,7 +35,7 @@ _LOOKS = {
     Part.COLLAGEN: (0.06, 0.38, 0, 0.6, 0.04),
     Part.LOOSE_STROMA: (0.09, 0.27, 0, 0.6, 0.1),
     Part.INFILTRATE: (0.17, 0.25, 0, 0.35, 0.35),
-    Part.DEBRIS: (0.09, 0.6, -2.2, 0, 0.3),  # ghosts of cells, with cracks between them,
+    Part.DEBRIS: (0.09, 0.6, -2.2, 0, 0.3),  # ghosts of cells, with cracks between them
     Part.SINUSOIDS: (0.02, 0.07, 0, 0, 0.8),
     Part.LUMEN: (0.015, 0.03, 0, 0, 0.4),
     Part.FAT: (0.003, 0.008, 0, 0, 0),

@@ -16,14 +16,15 @@ from hepascope.explain.attention import BOX, TOP_PERCENT, load_windows, on_tissu
 from hepascope.explain.composition import MIN_GROUP_PATIENTS, NUCLEUS_COLOURS, shown_types
 from hepascope.explain.heat import load_heat
 from hepascope.explain.subjects import Subjects
-from hepascope.nuclei.windows import WINDOW_UM, Box
 from hepascope.report.argus_pictures import DETAIL_UM, window_pictures
 from hepascope.report.figures import RISK_GROUPS
 from hepascope.report.heat import Backdrop, draw_heat
 from hepascope.report.section import Section
 from hepascope.report.style import COLUMN_INCHES, INK, colour
 from hepascope.report.wording import p_value
+from hepascope.slides.regions import Box
 from hepascope.slides.survey import survey_slide
+from hepascope.slides.windows import WINDOW_UM
 
 WINDOWS_SHOWN = 2
 _STRIP_ASPECT = 2  # a needle biopsy's map goes above its windows, not beside them

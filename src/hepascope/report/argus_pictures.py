@@ -8,8 +8,9 @@ import pandas as pd
 from PIL import ImageColor
 
 from hepascope.explain.composition import NUCLEUS_COLOURS
-from hepascope.nuclei.windows import WINDOW_UM, Box
+from hepascope.slides.regions import Box
 from hepascope.slides.slide import Slide
+from hepascope.slides.windows import WINDOW_UM
 
 PICTURE_PX = 800
 DETAIL_UM = WINDOW_UM / 4

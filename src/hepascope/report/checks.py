@@ -20,10 +20,10 @@ PANELS_IN_A_ROW = 3
 def check_sections(summary: StudySummary) -> list[Section]:
     findings = summary.findings
     sections = [_sites(findings)] if findings.site_check else []
-    sections += [_covariates(findings)] if findings.covariates.shape[1] else []
-    sections += (
-        [_cohort_median(summary)] if summary.settings.cut_off == "cohort-median" and not findings.task.classes else []
-    )
+    if findings.covariates.shape[1]:
+        sections.append(_covariates(findings))
+    if summary.settings.cut_off == "cohort-median" and findings.task.name == "survival":
+        sections.append(_cohort_median(summary))
     return [*sections, _calibration(findings)]
 
 

@@ -274,6 +274,6 @@ def _titled(name: str) -> str:
 
 
 def _joined(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
-    """Pandas warns of joining a table without rows to others."""
+    """A table without rows would turn the others' numbers into objects."""
     first, *others = tables
     return pd.concat([table for table in (first, *others) if len(table)] or [first], ignore_index=True)

@@ -16,10 +16,9 @@ from hepascope.explain.structure import LEAST_EVENTS, LEAST_PATIENTS
 from hepascope.explain.subjects import Subjects
 from hepascope.report import duxplore_figures as figures
 from hepascope.report.grid import Cell, Grid
-from hepascope.report.heat import LONG_SIDE_PX, Backdrop, heat_limit
+from hepascope.report.heat import Backdrop, heat_limit
 from hepascope.report.section import Section
 from hepascope.report.wording import counted, p_value
-from hepascope.slides.frames import Frame
 from hepascope.slides.regions import Box
 from hepascope.stats.comparisons import SIGNIFICANCE
 from hepascope.tissue.classes import COLOURS, PATTERNS
@@ -90,10 +89,9 @@ def _occlusion(risk: pd.Series, regions: pd.DataFrame, subjects: Subjects) -> Se
 def _stain(subjects: Subjects, name: str, heat: Heat) -> Backdrop | None:
     """Without the glass around the heat, which on a scan can be most of the picture."""
     (left, top), (height, width) = heat.origin_um, np.multiply(heat.values.shape, heat.cell_um).tolist()
-    frame = Frame.around(Box(left, top, left + width, top + height).grown(heat.cell_um / 2), LONG_SIDE_PX)
     if slide := subjects.open_slide(name):
         with slide, suppress(SlideError):
-            return Backdrop.fitted(slide.read(*frame.origin_um, frame.size_px, frame.mpp), frame.origin_um, frame.mpp)
+            return Backdrop.read(slide, Box(left, top, left + width, top + height).grown(heat.cell_um / 2))
     return None
 
 
@@ -116,9 +114,7 @@ def _structure(explanation: SurvivalExplanation, subjects: Subjects) -> Section:
         "structure_warning": _few_events(ratios),
         "patterns": [name for name in measures if name in PATTERNS and measures[name].any()],
     }
-    pictures = {
-        name.replace(" ", "_"): _pattern_tiles(name, measures[name], subjects) for name in list(facts["patterns"])
-    }
+    pictures = {name.replace(" ", "_"): _pattern_tiles(name, measures[name], subjects) for name in facts["patterns"]}
     return Section("", facts, tables, drawn, pictures)
 
 

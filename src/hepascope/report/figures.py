@@ -36,13 +36,9 @@ def kaplan_meier(patients: pd.DataFrame, outcome: str, is_descriptive: bool = Tr
     """`patients` has `time_months`, `event` and `risk`, whose zero is the training cut-off."""
     figure = Figure((COLUMN_INCHES, 3.2))
     axes, counts = figure.subplots(2, sharex=True, height_ratios=(6, 1))
-    time, event, high = (
-        patients["time_months"].to_numpy(),
-        patients["event"].to_numpy(),
-        patients["risk"].to_numpy() > 0,
-    )
-    locator = MaxNLocator(6, steps=[1, 1.2, 2, 2.4, 3, 6, 10])
-    ticks = [tick for tick in locator.tick_values(0, time.max()) if tick <= time.max()]
+    time, event = patients["time_months"].to_numpy(), patients["event"].to_numpy()
+    high = patients["risk"].to_numpy() > 0
+    ticks = month_ticks(time.max())
     for row, ((name, shade), chosen) in enumerate(zip(RISK_GROUPS.items(), (~high, high), strict=True)):
         if not chosen.any():
             continue
@@ -121,6 +117,11 @@ def slide_quality(slides: pd.DataFrame) -> Figure:
         axes.set(xlabel="Share of each slide left out", xlim=(-0.02 * most, most), ylim=(len(ARTEFACTS) - 0.5, -0.5))
         axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     return figure
+
+
+def month_ticks(longest: float) -> list[float]:
+    locator = MaxNLocator(6, steps=[1, 1.2, 2, 2.4, 3, 6, 10])
+    return [tick for tick in locator.tick_values(0, longest) if tick <= longest]
 
 
 def short(name: str) -> str:

@@ -10,10 +10,9 @@ from matplotlib import colormaps
 from hepascope.explain.heat import Heat, Kind
 from hepascope.slides.frames import Frame, slide_box
 from hepascope.slides.overlay import scale_bar
+from hepascope.slides.regions import Box
 from hepascope.slides.slide import Slide
 from hepascope.slides.survey import Survey
-
-Box = tuple[float, float, float, float]  # left, top, right and bottom, in µm from the level-0 origin
 
 LONG_SIDE_PX = 900
 FOOTER_PX = 104
@@ -71,9 +70,9 @@ class Backdrop:
         return cls.fitted(survey.thumbnail, survey.origin_um, survey.mpp)
 
     @classmethod
-    def read(cls, slide: Slide) -> "Backdrop":
-        """Sharper than a small slide's survey."""
-        frame = Frame.around(slide_box(slide), LONG_SIDE_PX)
+    def read(cls, slide: Slide, box: Box | None = None) -> "Backdrop":
+        """Of the whole slide by default, which is sharper than a small slide's survey."""
+        frame = Frame.around(box or slide_box(slide), LONG_SIDE_PX)
         return cls.fitted(slide.read(*frame.origin_um, frame.size_px, frame.mpp), frame.origin_um, frame.mpp)
 
     @classmethod

@@ -18,13 +18,10 @@ template = _TEMPLATES.get_template
 def as_jpeg(rgb: np.ndarray, simulated: bool) -> bytes:
     jpeg, picture = io.BytesIO(), Image.fromarray(rgb)
     if simulated:
-        mark = {
-            "fill": COLOURS[1],
-            "font_size": max(11, picture.width // 55),
-            "stroke_width": 2,
-            "stroke_fill": "white",
-        }
-        ImageDraw.Draw(picture).text((picture.width - 4, 3), "Simulated", anchor="ra", **mark)  # type: ignore[arg-type]
+        corner, size = (picture.width - 4, 3), max(11, picture.width // 55)
+        ImageDraw.Draw(picture).text(
+            corner, "Simulated", COLOURS[1], anchor="ra", font_size=size, stroke_width=2, stroke_fill="white"
+        )
     picture.save(jpeg, "JPEG", quality=88, subsampling=0)
     return jpeg.getvalue()
 

@@ -10,14 +10,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.ticker import MaxNLocator
 
 from hepascope.explain.heat import Heat, Kind
 from hepascope.explain.hotspots import hotspots
 from hepascope.models.card import ModelCard
 from hepascope.models.tasks import SURVIVAL_YEARS, ClassScale, RiskScale
 from hepascope.report import wording
-from hepascope.report.figures import ARTEFACTS, RISK_GROUPS
+from hepascope.report.figures import ARTEFACTS, RISK_GROUPS, month_ticks
 from hepascope.report.heat import HEAT_WORDS, HOTSPOT_TITLES, Backdrop, draw_heat, draw_stain, hotspot_caption
 from hepascope.report.markup import as_jpeg, data_uri, template
 from hepascope.report.style import GREY, colour
@@ -104,12 +103,11 @@ class PatientPages:
         def cohort(at: np.ndarray | float) -> Any:
             return np.mean([curve(at) for curve in curves], axis=0)
 
-        ticks = MaxNLocator(6, steps=[1, 1.2, 2, 2.4, 3, 6, 10]).tick_values(0, months[-1])
         own = {years: score[f"survival_{years}y"] for years in SURVIVAL_YEARS}
         return {
             "title": wording.outcome_title(settings),
             "months": months,
-            "ticks": [tick for tick in ticks if tick <= months[-1]],
+            "ticks": month_ticks(months[-1]),
             "patient": survival,
             "cohort": cohort(months),
             "colours": (RISK_GROUPS[f"{score['risk_group'].capitalize()} risk"], GREY),

@@ -10,6 +10,7 @@ from hepascope.report.summary import StudySummary
 from hepascope.runtime.device import choose_device
 from hepascope.runtime.progress import say
 from hepascope.settings import Settings
+from hepascope.steps.components import component_sentences
 from hepascope.steps.enrolment import Enrolment, announce_losses
 from hepascope.steps.explanations import held_out_subjects
 from hepascope.steps.extraction import with_earlier_measures
@@ -98,7 +99,7 @@ def analyse(enrolled: Enrolment, settings: Settings, study: Study, overwrite: bo
             card=card,
             findings=findings,
             left_out=chosen.left_out,
-            components=inputs.readers.describe(chosen.needs(settings)),
+            components=component_sentences(inputs.readers, chosen.needs(settings)),
         )
         result = publish(study, summary, subjects)
         last_run.remember(result, conclusion(study, summary), inputs.readers.folders)

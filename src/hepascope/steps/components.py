@@ -1,16 +1,13 @@
 """The report's sentences on which tissue the models saw, and on what stood in for the papers' components."""
 
 from collections.abc import Set
-from typing import TYPE_CHECKING
 
 from hepascope.models.catalogue import Need
 from hepascope.slides.windows import WINDOW_UM
+from hepascope.steps.readers import Readers
 from hepascope.steps.tissue import TissueSource
 from hepascope.steps.tumour import TumourSource
 from hepascope.tissue.classes import TUMOUR
-
-if TYPE_CHECKING:
-    from hepascope.steps.readers import Readers
 
 _CLASSES = {
     "patterns": "Tissue classes are unnamed patterns, in place of PaSegNet's classes.",
@@ -27,7 +24,7 @@ _NUCLEI = {
 _BAGS = {"meso": "the meso view", "both-views": "both views"}
 
 
-def describe(readers: "Readers", needs: Set[Need]) -> list[str]:
+def component_sentences(readers: Readers, needs: Set[Need]) -> list[str]:
     reads, sentences = readers.reads(needs), []
     if readers.tissue and "tissue" in reads:
         sentences += _classes(readers.tissue, readers)
@@ -45,7 +42,7 @@ def describe(readers: "Readers", needs: Set[Need]) -> list[str]:
     return sentences
 
 
-def _classes(tissue: TissueSource, readers: "Readers") -> list[str]:
+def _classes(tissue: TissueSource, readers: Readers) -> list[str]:
     source = tissue.classifier.card.source
     sentences = [_CLASSES[source]]
     if source in ("patterns", "named patterns"):
@@ -57,7 +54,7 @@ def _classes(tissue: TissueSource, readers: "Readers") -> list[str]:
     return sentences
 
 
-def _windows(tumour: TumourSource, readers: "Readers") -> list[str]:
+def _windows(tumour: TumourSource, readers: Readers) -> list[str]:
     windows = f"Windows of {WINDOW_UM:g} µm"
     if not tumour.is_known:
         return [f"{windows} cover all tissue, since nothing marks the tumour. ARGUS chooses them with a DeepLabv3."]
@@ -75,7 +72,7 @@ def _windows(tumour: TumourSource, readers: "Readers") -> list[str]:
     return [f"{windows} cover the tumour, {by_hand}found by {finder}."]
 
 
-def _fitted_on(identities: tuple[str, ...], readers: "Readers") -> str:
+def _fitted_on(identities: tuple[str, ...], readers: Readers) -> str:
     own, slides = len(readers.cohort.keys() & identities), len(readers.cohort)
     if not own:
         return "without outcomes, on slides outside this cohort"

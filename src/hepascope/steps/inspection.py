@@ -1,7 +1,7 @@
 """A quick look at every source, so that what cannot be used is known before any long work."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -77,7 +77,7 @@ def load_bags(
     entries = each_usable("Reading features", entries, load, threads=1)
     if not bags:
         return entries, bags
-    space = wanted or common_space(bags)
+    space = wanted or common_space(bags.values())
     odd = {slide: words for slide, bag in bags.items() if (words := space.mismatch(bag.space))}
     against = "the model's" if wanted else "the other slides'"
     if len(odd) > MOST_ODD_SHARE * len(bags) and (not wanted or len(odd) == len(bags)):
@@ -91,8 +91,8 @@ def load_bags(
     return entries, {slide: bag for slide, bag in bags.items() if slide not in odd}
 
 
-def common_space(bags: dict[str, Bag]) -> FeatureSpace:
-    return Counter(bag.space for bag in bags.values()).most_common(1)[0][0]
+def common_space(bags: Iterable[Bag]) -> FeatureSpace:
+    return Counter(bag.space for bag in bags).most_common(1)[0][0]
 
 
 def refuse_copies(entries: Sequence[Entry]) -> None:

@@ -19,6 +19,7 @@ from hepascope.report.wording import counted
 from hepascope.runtime.progress import say
 from hepascope.settings import CohortSettings, Settings, resolve_settings
 from hepascope.steps import recalibration
+from hepascope.steps.components import component_sentences
 from hepascope.steps.enrolment import Enrolment, announce, announce_losses
 from hepascope.steps.explanations import slide_opener
 from hepascope.steps.frozen import FoldChoice, FrozenModels
@@ -126,7 +127,7 @@ def predict(
             card=card.model_copy(update={"simulated": sheet.simulated}),
             findings=replace(findings, input_warnings=[*sheet.warnings, *batches]),
             left_out={},
-            components=inputs.readers.describe(frozen.needs),
+            components=component_sentences(inputs.readers, frozen.needs),
         )
         subjects = _subjects(frozen, sheet, final.cohort.patients, final, inputs.readers, settings, target)
         metrics = write_findings(target, summary, subjects)

@@ -20,11 +20,12 @@ from hepascope.tissue import classifier as classifiers
 from hepascope.tissue.classes import TUMOUR
 
 FOLDER, CARD = "readers", "readers.json"
+NucleiKind = Literal["compact", "HoVer-Net", "imported"]
 
 
 @dataclass(frozen=True)
 class NucleiSource:
-    kind: Literal["compact", "HoVer-Net", "imported"]
+    kind: NucleiKind
     weights: Path | None = None
     json_folder: Path | None = None
     json_mpp: float | None = None
@@ -41,7 +42,7 @@ class _TumourCard(Strict):
 
 
 class _NucleiCard(Strict):
-    kind: Literal["compact", "HoVer-Net", "imported"]
+    kind: NucleiKind
     suffix: str = ""
     digest: str = ""
 
@@ -92,12 +93,6 @@ class Readers:
         if ("tissue" in reads and unnamed) or ("views" in reads and not (self.tumour and self.tumour.is_known)):
             return "all tissue"
         return "tumour" if "views" in reads else None
-
-    def describe(self, needs: Set[Need]) -> list[str]:
-        """Sentences for the report: which tissue the models saw, and what stood in for the papers' components."""
-        from hepascope.steps.components import describe
-
-        return describe(self, needs)
 
     def save(self, model_folder: Path, needs: Set[Need]) -> None:
         """Store what a model with these needs reads, in place of whatever an earlier one left."""

@@ -55,6 +55,10 @@ class SourceList(Strict):
     entries: tuple[Entry, ...]
     donors: tuple[Path, ...] = ()  # each both absolute and relative, so that either may move
 
+    def donors_of(self, study: Study) -> list[Study]:
+        """Those that can still be found, from the study that holds this list."""
+        return list(dict.fromkeys(filter(Study.exists, (Study.at(study.root / donor) for donor in self.donors))))
+
 
 @dataclass(frozen=True)
 class Sources:
@@ -68,8 +72,7 @@ def find_sources(settings: Settings) -> Sources:
     if not path.exists():
         raise InputError(f"{path} does not exist. SLIDES is a slide, a folder, a table of paths or a study.")
     if stored := stored_list(study := Study.at(path)):
-        behind = (Study.at(study.root / donor) for donor in stored.donors)
-        return Sources(stored.kind, stored.entries, list(dict.fromkeys([study, *filter(Study.exists, behind)])))
+        return Sources(stored.kind, stored.entries, list(dict.fromkeys([study, *stored.donors_of(study)])))
     if path.is_file() and path.suffix.lower() in TABLE_SUFFIXES:
         entries = _table_entries(path, settings.table_encoding)
     else:

@@ -39,8 +39,7 @@ class StoredStudy:
         kind, listed = study.manifest().get("kind"), stored_list(study)
         if kind not in ("study", "predictions") or listed is None:
             raise InputError(f"{study.root} holds no slides' results. Give the --out of `extract`, `run` or `predict`.")
-        donors = filter(Study.exists, (Study.at(study.root / donor) for donor in listed.donors))
-        return cls(study, kind, Sources(listed.kind, listed.entries, list(dict.fromkeys(donors))))
+        return cls(study, kind, Sources(listed.kind, listed.entries, listed.donors_of(study)))
 
     @property
     def homes(self) -> Sequence[Study]:

@@ -107,6 +107,11 @@ def map_tissue(
     return mapped
 
 
+def sheet_file(study: Study, classifier: TissueClassifier, name: str) -> Path:
+    """The contact sheet of one class."""
+    return study.tissue(classifier.id) / "sheets" / f"{name.replace(' ', '-')}.jpg"
+
+
 def _read_choice(study: Study) -> _Choice | None:
     path = study.root / CHOICE
     try:
@@ -117,9 +122,7 @@ def _read_choice(study: Study) -> _Choice | None:
 
 def _show_classes(classifier: TissueClassifier, entries: Sequence[Entry], study: Study) -> None:
     folder = study.tissue(classifier.id)
-    sheets = {
-        name: folder / "sheets" / f"{name.replace(' ', '-')}.jpg" for name in dict.fromkeys(classifier.card.outputs)
-    }
+    sheets = {name: sheet_file(study, classifier, name) for name in classifier.card.outputs}
     if missing := [name for name, sheet in sheets.items() if not sheet.exists()]:
         pools = [load_pool(entry.files["pool"]) for entry in entries]
         for name in missing:

@@ -1,6 +1,5 @@
 """Setting up a study's experiment, and training and storing each of its models."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,7 +15,9 @@ from hepascope.models.tasks import make_task
 from hepascope.settings import Settings
 from hepascope.steps.enrolment import Enrolment
 from hepascope.steps.folds import cross_validate_all
-from hepascope.steps.inputs import Inputs, Readers
+from hepascope.steps.inputs import Inputs
+from hepascope.steps.inspection import common_space
+from hepascope.steps.readers import Readers
 from hepascope.steps.sources import usable
 from hepascope.store.fingerprint import fingerprint
 from hepascope.store.study import Study
@@ -52,7 +53,6 @@ def build_experiment(
 
 def shared_card(enrolled: Enrolment, experiment: Experiment, settings: Settings, **facts: Any) -> ModelCard:
     """What all of the study's models have in common."""
-    spaces = Counter(bag.space for case in experiment.patients.cases for bag in case.bags)
     return ModelCard(
         **facts,
         name="",
@@ -63,7 +63,7 @@ def shared_card(enrolled: Enrolment, experiment: Experiment, settings: Settings,
         folds=tuple(experiment.fold_stem(*fold) for fold in experiment.test_folds),
         settings=experiment.settings,
         bag=settings.bag or "tiles",
-        space=spaces.most_common(1)[0][0],
+        space=common_space(bag for case in experiment.patients.cases for bag in case.bags),
         tiles=settings.tiles,
         patients=len(experiment.patients),
         training_slides=tuple(sorted(entry.identity for entry in usable(enrolled.entries))),

@@ -48,7 +48,6 @@ def graph_layer(file: NucleiFile, windows_um: np.ndarray | None) -> Layer:
     """ARGUS joins the nuclei within each of its windows. Without those, the windows are the grid's."""
     if windows_um is None:
         windows_um = np.reshape([window_box(window, file.grid_origin_um)[:2] for window in file.windows], (-1, 2))
-    corners_um = windows_um
 
     @lru_cache(32)
     def edges_um(window: Box) -> np.ndarray:
@@ -60,8 +59,8 @@ def graph_layer(file: NucleiFile, windows_um: np.ndarray | None) -> Layer:
     @drawn_on_clear
     def paint(picture: np.ndarray, frame: Frame) -> None:
         box = frame.box
-        meets = Box(box.left - WINDOW_UM, box.top - WINDOW_UM, box.right, box.bottom).holds(corners_um)
-        for x_um, y_um in corners_um[meets].tolist():
+        meets = Box(box.left - WINDOW_UM, box.top - WINDOW_UM, box.right, box.bottom).holds(windows_um)
+        for x_um, y_um in windows_um[meets].tolist():
             ends_um = edges_um(window_at(x_um, y_um))
             near = _subpixels(ends_um[box.grown(MAX_DISTANCE_UM).holds(ends_um[:, 0])], frame)
             cv2.polylines(picture, list(near), False, rgba(INK), 1, cv2.LINE_AA, _SUBPIXEL_BITS)

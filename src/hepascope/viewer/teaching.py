@@ -16,7 +16,7 @@ from hepascope.cohort.table import read_table, write_table
 from hepascope.errors import InputError
 from hepascope.explain.hotspots import peaks
 from hepascope.steps.stored import StoredStudy
-from hepascope.steps.tissue import NAMES, choose, latest_patterns
+from hepascope.steps.tissue import NAMES, choose, latest_patterns, sheet_file
 from hepascope.steps.tumour import Outlines
 from hepascope.tissue.classes import CLASSES, COLOURS, tissue_class
 from hepascope.tissue.teaching import write_names_template
@@ -77,7 +77,7 @@ def sheet_path(stored: StoredStudy, pattern: str) -> Path:
     patterns = latest_patterns(stored.study).classifier
     if not patterns.finds(pattern):
         raise InputError(f"This study has no {pattern}.")
-    return stored.study.tissue(patterns.id) / "sheets" / f"{pattern.replace(' ', '-')}.jpg"
+    return sheet_file(stored.study, patterns, pattern)
 
 
 def least_certain(shown: Shown) -> list[dict[str, Any]]:
