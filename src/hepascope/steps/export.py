@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hepascope.errors import InputError
 from hepascope.features.encoders import encoder_files
-from hepascope.models.card import stored_cards
+from hepascope.models.card import ModelCard, stored_cards
 from hepascope.models.recipes import expanded
 from hepascope.runtime.progress import say
 from hepascope.settings import as_many, split_names
@@ -47,8 +47,8 @@ def _export_bundle(study: Location, out: Location, models: Sequence[str]) -> Pat
     bundle.check_writable_as("bundle")
     cards = trained_models(source, models or finished_names(source))
     first = next(iter(cards.values()))
-    own = stored_cards(source.root).values()
-    if any(card not in own for card in stored_cards(bundle.root).values()):
+    own = list(map(_origin, stored_cards(source.root).values()))
+    if any(_origin(card) not in own for card in stored_cards(bundle.root).values()):
         raise InputError(f"--out {bundle.root} holds other models than those of {source.root}. Give a new folder.")
 
     copies: dict[Path, Path] = {}
@@ -71,3 +71,8 @@ def _export_bundle(study: Location, out: Location, models: Sequence[str]) -> Pat
             f"It holds the weights of {first.encoder.name}, whose licence ({first.encoder.licence}) governs sharing it."
         )
     return bundle.root
+
+
+def _origin(card: ModelCard) -> tuple[object, ...]:
+    """Models of one origin have the same weights."""
+    return card.recipe, card.analysis, card.inputs
