@@ -99,7 +99,7 @@ def _cell_bodies(rng: np.random.Generator, anatomy: Anatomy, nuclei: pd.DataFram
     cell = cv2.remap(cell, x_um + patchy, y_um + patchy[::-1], cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
     tone = 0.1 * rng.standard_normal(int(cell.max()) + 1, dtype=np.float32)
     membranes = borders(cell) | (anatomy.wall_um == 1)
-    return tone[cell] + membranes * (0.26 + 0.2 * patchy[:, ::-1])
+    return tone[cell.astype(np.intp)] + membranes * (0.26 + 0.2 * patchy[:, ::-1])
 
 
 def _red_cells(rng: np.random.Generator, anatomy: Anatomy) -> Field:
