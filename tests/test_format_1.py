@@ -24,7 +24,12 @@ def test_every_model_predicts_from_the_stored_inputs_what_it_did(frozen, tmp_pat
     assert {"ensemble", "duxplore" if task == "survival" else "argus"} < set(models)
     found = hs.predict(frozen / task, frozen / task, out=tmp_path / "P", models=models, **flags).predictions
     scores = ["patient", "model", *expected.filter(regex="^(risk$|survival_|p_)")]
-    pd.testing.assert_frame_equal(found[scores], expected[scores], rtol=1e-3, atol=1e-3)
+    # A risk is in SDs of training, which for this tiny DuXplore is 0.006: that magnifies float32's rounding.
+    for name, rows in expected.groupby("model").groups.items():
+        magnified = task == "survival" and name.startswith(("duxplore", "ensemble"))
+        pd.testing.assert_frame_equal(
+            found.loc[rows, scores], expected.loc[rows, scores], atol=0.01 if magnified else 2e-4
+        )
 
 
 @pytest.mark.parametrize("task", ["survival", "subtype"])

@@ -39,10 +39,15 @@ def _split_columns(value: Any) -> Any:
     return tuple(dict.fromkeys(filter(None, names)))
 
 
+def typed_path(typed: str | os.PathLike[str]) -> Path:
+    """With `~` for the home folder. pathlib's own method raises on a name such as `~1`."""
+    return Path(os.path.expanduser(typed))  # noqa: PTH111
+
+
 def _absolute(path: Path) -> Path:
     if "\0" in str(path):
         raise ValueError("A path holds no NUL character")
-    return Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111 - links stay, and "~1" is a name
+    return Path(os.path.abspath(typed_path(path)))  # noqa: PTH100 - links stay
 
 
 def _endpoint(value: Any) -> Any:

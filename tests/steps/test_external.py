@@ -162,6 +162,10 @@ def test_a_covariate_in_a_smaller_unit_and_another_endpoint_are_not_passed_over(
         validate(size_mm)
     with pytest.raises(hs.InputError, match="unit of training"):
         validate(size_mm / 10, time="time_months", event="event")
+    with pytest.raises(hs.InputError, match="'size' is empty for every patient"):
+        validate(np.nan, time="time_months", event="event")
+    with pytest.raises(hs.InputError, match="among a study's own files"):
+        hs.predict(study, second.folder, out=study / "models/new")
 
 
 def test_another_covariate_keeps_the_models_that_do_not_read_it(study, quick, tmp_path):

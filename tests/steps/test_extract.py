@@ -169,7 +169,7 @@ def test_nuclei_need_no_encoder_and_join_the_other_steps_results(tmp_path, capsy
 
     extract(tmp_path / "a.tiff", tmp_path / "S")
     row = hs.extract(tmp_path / "S", out=tmp_path / "S", steps="nuclei").slides.iloc[0]
-    assert "Nuclei: 1 slides already done" in capsys.readouterr().out
+    assert "Nuclei: 1 slide already done" in capsys.readouterr().out
     assert (row["nuclei"], row["tiles"] > 0) == (len(stored), True)
     assert "pinned_encoder" in tomllib.loads((tmp_path / "S/study.toml").read_text())
 

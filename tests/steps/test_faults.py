@@ -8,6 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import h5py
+import numpy as np
 import pytest
 import tifffile
 
@@ -112,3 +114,17 @@ def test_a_scanners_file_that_crashes_its_reader_on_opening_fails_alone(simulate
     with in_this_process(False):
         slides = hs.extract(tmp_path, out=tmp_path / "S", encoder="stain-texture").slides.set_index("slide")
     assert slides["status"].to_dict() == {"SIM-001-A": "ok", "a": "failed"}
+
+
+def test_a_feature_file_on_which_hdf5_loops_for_ever_fails_alone(tmp_path, monkeypatch):
+    for name in "ab":
+        with h5py.File(tmp_path / f"{name}.h5", "w") as file:
+            file.create_dataset("features", data=np.eye(4) + ord(name)).attrs["encoder"] = "any"
+    content = bytearray((tmp_path / "a.h5").read_bytes())
+    heap = content.index(b"GCOL") + 16
+    content[heap : heap + 16] = bytes(16)  # a piece of text heap that has no length
+    (tmp_path / "a.h5").write_bytes(content)
+    monkeypatch.setattr("hepascope.steps.inspection.OPENING_S", 2)
+    with in_this_process(False):
+        slides = hs.check(tmp_path).slides
+    assert slides["status"].tolist() == ["failed", "ok"]

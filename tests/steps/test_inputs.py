@@ -168,7 +168,7 @@ def test_an_interrupted_extraction_of_views_loses_only_the_slide_in_flight(slide
         patch.setattr(view_extractor, "write_picture", fill_the_disk)
         with pytest.raises(OSError, match="No space"):
             extract(slides, tmp_path / "S")
-    for expected in ("1 slides already done, 1 to do", "2 slides already done, 0 to do"):
+    for expected in ("1 slide already done, 1 to do", "2 slides already done, 0 to do"):
         assert extract(slides, tmp_path / "S").slides["windows"].tolist() == [3, 3]
         assert f"Views: {expected}" in capsys.readouterr().out
 
@@ -226,7 +226,7 @@ def test_nuclei_in_windows_neither_pass_for_nor_replace_those_of_all_tissue(slid
     outline(tmp_path / "drawn", "a", (1124, 0, 1686, 562))
     capsys.readouterr()
     second = gather(study, study, {"views", "graphs"}, **flags)
-    assert "Nuclei in windows: 1 slides already done" in capsys.readouterr().out
+    assert "Nuclei in windows: 1 slide already done" in capsys.readouterr().out
     assert second.slides["a"].windows[0].nuclei(0)["x_um"].round(-1).tolist() == [1410]
     assert len(NucleiFile(study / "nuclei/a.parquet").read()) == 3
     assert second.readers.fingerprints["graphs"] != first.readers.fingerprints["graphs"]
@@ -350,7 +350,7 @@ def test_normalised_tiles_are_other_features_and_leave_the_views_alone(slides, t
     normalised = read_bag(tmp_path / "S/features/tiles/a.h5")
     assert np.abs(raw.mean - normalised.mean).max() > 0.05
     assert raw.space.mismatch(normalised.space) == "normalised tiles against raw ones"
-    assert "Views: 1 slides already done" in capsys.readouterr().out
+    assert "Views: 1 slide already done" in capsys.readouterr().out
 
 
 def test_check_costs_what_the_chosen_models_need_and_not_what_is_done(simulated, tmp_path, monkeypatch):

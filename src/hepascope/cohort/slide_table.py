@@ -12,6 +12,7 @@ from hepascope.cohort.columns import known_column, listed
 from hepascope.cohort.table import csv_bytes, read_table, write_table
 from hepascope.cohort.values import parse_categories, parse_numbers, present, present_ids
 from hepascope.errors import InputError
+from hepascope.settings import typed_path
 
 TO_EDIT = "slides-to-match"
 
@@ -67,6 +68,6 @@ def write_slide_table(slides: pd.DataFrame, folder: Path, encoding: str) -> Path
 
 def _absolute(text: str, folder: Path) -> Path:
     """Links are not followed, since a link's own name is the slide's id. Windows' backslashes are understood."""
-    path = folder / os.path.expanduser(text.replace("\\", "/"))  # noqa: PTH111 - Path.expanduser raises on "~1.svs"
+    path = folder / typed_path(text.replace("\\", "/"))
     as_on_a_mac = Path(unicodedata.normalize("NFD", str(path)))  # its accents are characters of their own
     return next(filter(os.path.exists, (path, as_on_a_mac)), path)

@@ -7,6 +7,7 @@ from typing import Any
 from hepascope.demo.cohort import Design, SimulatedCohort, simulate_cohort, slide_count
 from hepascope.demo.outlines import outline_slides
 from hepascope.runtime.progress import progress, say
+from hepascope.settings import typed_path
 from hepascope.steps.extract import extract
 from hepascope.steps.results import RunResult
 from hepascope.steps.run import run
@@ -43,7 +44,7 @@ def demo(
 
     `biopsies` and `resections` count patients, and the lengths are those of their slides. `flags` go to both runs.
     """
-    folder = Path(folder).expanduser()
+    folder = typed_path(folder)
     say(
         "Everything here is simulated, with far stronger effects than real cohorts have. To be quick and need no "
         "download, slides are tiny, the encoder is the weightless stain-texture, and each fold trains fewer models."

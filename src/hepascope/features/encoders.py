@@ -1,6 +1,5 @@
 """From what the user typed after --encoder to one pinned encoder and its files."""
 
-import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 from hepascope.errors import InputError
 from hepascope.features.catalogue import AUTO_ORDER, ENCODERS, Encoder
 from hepascope.runtime.weights import file_digest, hub_file
+from hepascope.settings import typed_path
 
 LOCAL_COPY_FLAG = "--encoder-folder DIR"
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
@@ -33,8 +33,8 @@ def pin_encoder(name: str, folder: Path | None = None) -> Encoder:
 
 def named_folder(name: str) -> Path | None:
     """The folder that `--encoder` names, if it names one."""
-    folder = os.path.expanduser(name)  # noqa: PTH111 - pathlib raises on odd names, here and below
-    return Path(folder).resolve() if name != "auto" and not _known(name) and os.path.isdir(folder) else None  # noqa: PTH112
+    folder = typed_path(name)
+    return folder.resolve() if name != "auto" and not _known(name) and folder.is_dir() else None
 
 
 def encoder_files(encoder: Encoder, folder: Path | None) -> list[Path]:

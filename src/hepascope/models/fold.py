@@ -119,9 +119,15 @@ class FoldModel:
             raise InputError(f"{stem}.json or its weights are missing or damaged. Copy the model's whole folder again.")
         tensors = load_tensors(stem.with_suffix(".safetensors"))
         members = [builder() for _ in range(record.members)]
-        for index, member in enumerate(members):
-            _load(member, str(index), tensors)
-        return cls(members, record.scale, tensors[_VALIDATION_SCORES].numpy())
+        try:
+            for index, member in enumerate(members):
+                _load(member, str(index), tensors)
+            return cls(members, record.scale, tensors[_VALIDATION_SCORES].numpy())
+        except (KeyError, RuntimeError) as error:
+            raise InputError(
+                f"{stem}.safetensors does not load as {builder.recipe.name} ({' '.join(str(error).split())[:200]}). "
+                "Copy the model's whole folder again."
+            ) from None
 
 
 def read_record(stem: Path) -> FoldRecord | None:

@@ -1,6 +1,5 @@
 """Choosing a network, and finding the nuclei of one image."""
 
-import os
 from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
@@ -15,6 +14,7 @@ from hepascope.nuclei.instances import Instances, Segmenter
 from hepascope.nuclei.measure import measure
 from hepascope.runtime.device import choose_device
 from hepascope.runtime.weights import file_digest, hub_file, load_tensors
+from hepascope.settings import typed_path
 
 FINEST_MPP = 0.1
 COARSEST_MPP = 1.1
@@ -73,7 +73,7 @@ def weights_file(network: str | Path) -> Path:
         return flows.WEIGHTS
     if network == "hovernet":
         return hub_file(hovernet.HUB_REPOSITORY, hovernet.HUB_FILE, "--nuclei-network")
-    path = Path(os.path.expanduser(network))  # noqa: PTH111 - pathlib raises on "~1"
+    path = typed_path(network)
     if not path.is_file():
         raise InputError(f"The nuclei network {str(network)!r} is not 'compact', 'hovernet' or a checkpoint file.")
     return path

@@ -11,9 +11,10 @@ import pandas as pd
 from hepascope.errors import SlideError
 from hepascope.explain.duxplore import MACRO, NuclearFindings, SurvivalExplanation
 from hepascope.explain.heat import Heat
-from hepascope.explain.occlusion import scored_map, stored_heat
+from hepascope.explain.occlusion import stored_heat
 from hepascope.explain.structure import LEAST_EVENTS, LEAST_PATIENTS
 from hepascope.explain.subjects import Subjects
+from hepascope.models.duxplore.macro import scored_map
 from hepascope.report import duxplore_figures as figures
 from hepascope.report.grid import Cell, Grid
 from hepascope.report.heat import Backdrop, heat_limit

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from hepascope.errors import SlideError, UnsuitableSlideError
+from hepascope.report.wording import counted
 from hepascope.runtime.progress import progress, say
 from hepascope.settings import Settings, Strict
 from hepascope.slides.discover import slide_files
@@ -22,7 +23,7 @@ OnShare = Callable[[float], None]
 # The errors of writing, which no slide is to blame for: no space, over quota, read-only, and not allowed.
 DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES)
 FULL_DISK_BYTES = 100 * 2**20
-CRASHED = "Reading it crashed its worker each time: it is damaged, or needs more memory. Copy or export it again."
+CRASHED = "It crashed its worker, or hung, each time: it is damaged, or needs more memory. Copy or export it again."
 
 
 class Record(Strict):
@@ -71,7 +72,7 @@ class Extractor(ABC):
     def extract_missing(self, entries: Sequence[Entry], study: Study, donors: Sequence[Study]) -> list[Entry]:
         done = self.done(entries, (study, *donors))
         sizes = {entry.slide: _size_bytes(entry.path) for entry in usable(entries) if entry.slide not in done}
-        say(f"{self.title}: {len(done)} slides already done, {len(sizes)} to do.")
+        say(f"{self.title}: {counted(len(done), 'slide')} already done, {len(sizes)} to do.")
         if to_do := [entry for entry in entries if entry.slide in sizes]:
             from hepascope.steps.sharing import for_slides  # it asks PyTorch, which is slow to import, for the device
 
@@ -99,7 +100,7 @@ class Extractor(ABC):
 
     def _stored(self, entry: Entry, study: Study) -> Entry | None:
         """The entry with its results, if `study` holds them for this very slide and these settings."""
-        record, files = _read_record(study.record(self.step, entry.slide)), self.files(entry.slide, study)
+        record, files = read_record(study.record(self.step, entry.slide)), self.files(entry.slide, study)
         if record is None or record.fingerprint != self.fingerprint(entry):
             return None
         if record.skipped_because:
@@ -149,7 +150,7 @@ def with_earlier_measures(entries: Sequence[Entry], study: Study) -> list[Entry]
     steps = [folder.name for folder in study.root.glob("records/*/")]
     completed = []
     for entry in entries:
-        records = filter(None, (_read_record(study.record(step, entry.slide)) for step in steps))
+        records = filter(None, (read_record(study.record(step, entry.slide)) for step in steps))
         earlier = {
             key: value for each in records if each.identity == entry.identity for key, value in each.measures.items()
         }
@@ -172,7 +173,7 @@ def _file_sizes(files: dict[str, Path]) -> dict[str, int]:
     return {role: path.stat().st_size for role, path in files.items() if path.is_file()}
 
 
-def _read_record(path: Path) -> Record | None:
+def read_record(path: Path) -> Record | None:
     try:
         return Record.model_validate_json(path.read_bytes())
     except (OSError, ValueError):

@@ -44,7 +44,9 @@ class FrozenModels:
 
     @property
     def needs(self) -> set[Need]:
-        return {need for model in self.models.values() for need in model.card.recipe.needs(model.card.settings)}
+        return {
+            need for model in self.models.values() for need in model.card.recipe.needs_to_predict(model.card.settings)
+        }
 
     @property
     def fingerprint(self) -> str:

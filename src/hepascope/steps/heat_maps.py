@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pandas as pd
 
-from hepascope.explain.heat import Kind, load_heat
+from hepascope.explain.heat import Kind, is_current
 from hepascope.explain.influence import VERSION, influence_heat
 from hepascope.explain.subjects import Subjects
 from hepascope.models.card import ModelCard
@@ -42,9 +42,9 @@ def store_heat_maps(name: str, subjects: Subjects, scores: pd.DataFrame) -> Kind
                 case, called = subjects.cases[patient], scores.loc[patient].get("predicted")
                 wanted = fingerprint(VERSION, subjects.fingerprints[name], called, case.covariates)
                 for slide, bag in zip(case.slides, case.bags, strict=True):
-                    stored = load_heat(subjects.folder, kind, slide)
-                    is_current = stored is not None and stored.fingerprint == wanted
-                    if not is_current and (heat := influence_heat(folds, case, bag, called, wanted)):
+                    if is_current(subjects.folder, kind, slide, wanted):
+                        continue
+                    if heat := influence_heat(folds, case, bag, called, wanted):
                         heat.save(subjects.folder, slide)
                 advance(1)
     return kind

@@ -1,5 +1,7 @@
 """A quick look at every source, so that what cannot be used is known before any long work."""
 
+import faulthandler
+import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -21,7 +23,8 @@ from hepascope.steps.extraction import CRASHED
 from hepascope.steps.sources import Entry, Sources, usable
 from hepascope.store.fingerprint import content_identity
 
-OPENSLIDE_SUFFIXES = (".scn", ".mrxs", ".ndpi", ".bif", ".vms", ".vmu", ".svslide", ".czi")
+RISKY_SUFFIXES = (".scn", ".mrxs", ".ndpi", ".bif", ".vms", ".vmu", ".svslide", ".czi", ".h5", ".hdf5")
+OPENING_S = 60
 BAG_MEMORY_BYTES = 2**30  # in each worker
 # More odd files than this share are two extractions mixed up, not a few bad files.
 MOST_ODD_SHARE = 0.1
@@ -44,14 +47,14 @@ def each_usable(
 
 
 def inspect_sources(sources: Sources, slide_mpp: float | None, known_mpp: Mapping[str, float]) -> Sources:
-    """OpenSlide can crash on a scanner's damaged metadata, so its formats are opened by workers."""
+    """On damaged metadata OpenSlide can crash and HDF5 can loop for ever, so workers open their formats."""
     inspect = partial(_inspect, replace(sources, entries=()), slide_mpp, known_mpp)
-    risky = [each for each in usable(sources.entries) if each.path.suffix.lower() in OPENSLIDE_SUFFIXES]
-    workers, opened = min(cpu_count(), MOST_THREADS, 1 + len(risky) // 20), {}
-    with progress("Opening scanners' files", len(risky)) as advance:
-        for entry, result in Executor(Path(Path.cwd().anchor), None, "cpu", workers, 1).map(
-            partial(_attempted, inspect), risky
-        ):
+    risky = [each for each in usable(sources.entries) if each.path.suffix.lower() in RISKY_SUFFIXES]
+    executor = Executor(Path(Path.cwd().anchor), None, "cpu", min(cpu_count(), MOST_THREADS, 1 + len(risky) // 20), 1)
+    attempt, opened = partial(_attempted, inspect), {}
+    work = attempt if executor.is_this_process else partial(_or_end_the_worker, OPENING_S, attempt)
+    with progress("Opening files", len(risky)) as advance:
+        for entry, result in executor.map(work, risky):
             opened[entry.slide] = result if isinstance(result, Entry) else entry.stopped_by(SlideError(CRASHED))
             advance(1)
     threads = cpu_count() if sources.kind == "slides" else 1
@@ -113,6 +116,16 @@ def _attempted(work: Callable[[Entry], Entry], entry: Entry) -> Entry:
         return work(entry)
     except Exception as error:  # decoders raise errors of every kind
         return entry.stopped_by(error)
+
+
+def _or_end_the_worker(seconds: float, work: Callable[[Entry], Entry], entry: Entry) -> Entry:
+    """faulthandler's timer needs no turn from the interpreter, which a looping library never gives back."""
+    with Path(os.devnull).open("w") as nowhere:
+        faulthandler.dump_traceback_later(seconds, exit=True, file=nowhere)
+        try:
+            return work(entry)
+        finally:
+            faulthandler.cancel_dump_traceback_later()
 
 
 def _inspect(sources: Sources, slide_mpp: float | None, known_mpp: Mapping[str, float], entry: Entry) -> Entry:

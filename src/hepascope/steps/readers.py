@@ -9,7 +9,7 @@ from typing import Any, Literal
 from hepascope.errors import InputError
 from hepascope.models.catalogue import Need
 from hepascope.runtime.weights import file_digest
-from hepascope.settings import BagSource, Settings, Strict
+from hepascope.settings import BagSource, Settings, Strict, typed_path
 from hepascope.slides.stain import TARGET, StainProfile
 from hepascope.steps.tissue import TissueSource, chosen_tissue
 from hepascope.steps.tumour import WEIGHTS as TUMOUR_WEIGHTS
@@ -199,7 +199,7 @@ class Readers:
 
 
 def given_folder(location: str | Path) -> Path:
-    if not (folder := Path(location).expanduser().resolve()).is_dir():
+    if not (folder := typed_path(location).resolve()).is_dir():
         raise InputError(f"{folder} is not a folder. Give the one that holds a file for each slide.")
     return folder
 

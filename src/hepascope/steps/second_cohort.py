@@ -52,6 +52,11 @@ def enrol_new(settings: Settings, card: ModelCard, target: Study) -> tuple[Setti
     if "label" in patients:
         patients = patients.assign(label=_as_levels(patients["label"], card.classes, settings.label or "COLUMN"))
     columns = {name: column or name for name, _, column in (entry.partition("=") for entry in settings.covariates)}
+    # `clinical` would then be at chance, and the slides would seem to add to it.
+    if settings.task and (empty := [columns[name] for name in card.covariates if cohort.covariates[name].isna().all()]):
+        raise InputError(
+            f"{listed(empty)} is empty for every patient. Fill it in, or choose --models without covariates."
+        )
     conformed = {
         name: _conformed(cohort.covariates[name], known, columns[name]) for name, known in card.covariates.items()
     }

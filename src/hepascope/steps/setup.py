@@ -1,6 +1,5 @@
 """Settling a command's settings and encoder from flags, a config file and what a study already holds."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ from hepascope.errors import InputError
 from hepascope.features.catalogue import Encoder
 from hepascope.features.encoders import named_folder, pin_encoder
 from hepascope.runtime.progress import say
-from hepascope.settings import MONTE_CARLO, Settings, resolve_settings
+from hepascope.settings import MONTE_CARLO, Settings, resolve_settings, typed_path
 from hepascope.store.study import Study, read_toml, settings_keys
 
 Location = str | Path
@@ -29,7 +28,7 @@ PATH_KEYS = ("slides", "clinical", "exclude", "splits", "encoder_folder", "nucle
 
 def settle(slides: Location | None, out: Study | None, config: Location | None, flags: Mapping[str, Any]) -> Settings:
     """Flags win over the config file, and that over a study given as SLIDES, and that over the study at `out`."""
-    chosen = [_config_keys(Path(config).expanduser()) if config else {}, {**flags, "slides": slides}]
+    chosen = [_config_keys(typed_path(config)) if config else {}, {**flags, "slides": slides}]
     source = Study.at(resolve_settings(*chosen).slides)
     if source == out and not out.exists():
         raise InputError(f"--out {out.root} is the folder of the slides. Give a new folder, which may lie inside it.")
@@ -96,7 +95,7 @@ def _config_keys(path: Path) -> dict[str, Any]:
         if isinstance(value, list):
             return [anchored(item) for item in value]
         is_path = isinstance(value, str) and value != MONTE_CARLO
-        return path.parent / os.path.expanduser(value) if is_path else value  # noqa: PTH111 - "~1" is a name
+        return path.parent / typed_path(value) if is_path else value
 
     keys = settings_keys(read_toml(path))
     return keys | {key: anchored(keys[key]) for key in PATH_KEYS if key in keys}

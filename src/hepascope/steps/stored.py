@@ -14,7 +14,7 @@ from hepascope.features.files import open_features
 from hepascope.nuclei.storage import NucleiFile
 from hepascope.slides.discover import slide_files
 from hepascope.slides.slide import Slide, open_slide
-from hepascope.steps.extraction import Record
+from hepascope.steps.extraction import read_record
 from hepascope.steps.setup import Location, existing_study
 from hepascope.steps.sources import Entry, Sources, stored_list
 from hepascope.steps.tissue import TissueSource, chosen_tissue
@@ -127,11 +127,8 @@ class StoredSlide:
     def _made_by(self, step: str, path_in: Callable[[Study], Path | None]) -> Path | None:
         """A file that was made from this slide, and not from an earlier one of its name."""
         for home in self.of.homes:
-            try:
-                record = Record.model_validate_json(home.record(step, self.entry.slide).read_bytes())
-            except (OSError, ValueError):
-                continue
-            if record.identity == self.entry.identity and (path := path_in(home)) and path.is_file():
+            record = read_record(home.record(step, self.entry.slide))
+            if record and record.identity == self.entry.identity and (path := path_in(home)) and path.is_file():
                 return path
         return None
 

@@ -10,7 +10,7 @@ import pandas as pd
 from hepascope.cohort.table import write_table
 from hepascope.errors import InputError, UnsuitableSlideError
 from hepascope.runtime.progress import progress, say
-from hepascope.settings import Settings
+from hepascope.settings import Settings, typed_path
 from hepascope.slides.slide import open_slide
 from hepascope.steps.enrolment import Enrolment, announce_losses, enrol
 from hepascope.steps.readers import given_folder
@@ -52,7 +52,7 @@ def teach(
             "Give one of --annotations, --names, --pasegnet, --pathfinder-maps, --patterns, --tumour-annotations "
             "and --deeplab."
         )
-    if deeplab_backbone is not None and not (deeplab and Path(deeplab).expanduser().is_dir()):
+    if deeplab_backbone is not None and not (deeplab and typed_path(deeplab).is_dir()):
         raise InputError("--deeplab-backbone is only for training. Give it with --deeplab and a folder of annotations.")
     target = existing_study(study)
     manifest = target.manifest()
@@ -80,9 +80,9 @@ def teach(
             source, accuracy = outlined_source(target, outlines, encoded.entries, encoded.patient_of_slide().to_dict())
             _show(accuracy, "Share of each class's tiles that are classed right when their patient is held out:")
         elif names is not None:
-            source = named_source(target, Path(names).expanduser(), settings.table_encoding)
+            source = named_source(target, typed_path(names), settings.table_encoding)
         elif pasegnet is not None:
-            source = TissueSource(import_pasegnet(Path(pasegnet).expanduser()))
+            source = TissueSource(import_pasegnet(typed_path(pasegnet)))
         elif patterns is not None:
             source = cohort_patterns(encoded.entries, settings.seed, patterns)
         elif pathfinder_maps is not None:
@@ -128,7 +128,7 @@ def _teach_tumour(
         source = chosen_tumour(enrolled.sources.donors)
         if outlines is not None:
             source = replace(source, outlines=_checked(Outlines(given_folder(outlines)), enrolled))
-        elif deeplab is not None and (path := Path(deeplab).expanduser().resolve()).is_dir():
+        elif deeplab is not None and (path := typed_path(deeplab).resolve()).is_dir():
             trained, accuracy = _network_from(_checked(Outlines(path), enrolled), enrolled, settings, backbone)
             source = replace(trained, outlines=source.outlines)
         else:
@@ -162,7 +162,7 @@ def _network_from(
     from hepascope.tissue.deeplab_training import TumourTeacher
 
     pairs, patient_of = outlines.paired(enrolled.entries), enrolled.patient_of_slide()
-    weights = Path(backbone).expanduser() if backbone else None
+    weights = typed_path(backbone) if backbone else None
     teacher = TumourTeacher(weights, len(pairs), choose_device(settings.device), settings.seed)
     with progress("Reading outlined slides", len(pairs)) as advance:
         for entry, file in pairs:

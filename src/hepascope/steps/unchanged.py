@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from hepascope.runtime.progress import say
-from hepascope.settings import Settings, Strict
+from hepascope.settings import Settings, Strict, typed_path
 from hepascope.steps.enrolment import Enrolment
 from hepascope.steps.results import RunResult
 from hepascope.store.atomic import replacing, write_text
@@ -65,7 +65,7 @@ class LastRun:
     def _given(self) -> list[Path]:
         settings = self.settings
         named = [*settings.clinical, settings.exclude, settings.splits, settings.nuclei_json, settings.nuclei_network]
-        return [Path(path) for path in (*named, self.config and Path(self.config).expanduser()) if path]
+        return [Path(path) for path in (*named, self.config and typed_path(self.config)) if path]
 
     def _stamp(self, also_read: Sequence[Path]) -> str:
         own = [study.root / name for study in (self.study, *self.enrolled.sources.donors) for name in OWN_NAMES]

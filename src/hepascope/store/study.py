@@ -1,7 +1,6 @@
 """Where everything lies in a study folder, and who may write there."""
 
 import json
-import os
 import re
 import tomllib
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -15,6 +14,7 @@ import tomli_w
 from filelock import FileLock, Timeout
 
 from hepascope.errors import InputError
+from hepascope.settings import typed_path
 from hepascope.store.atomic import SCRATCH_FILES, write_text
 
 FORMAT = 1
@@ -65,7 +65,7 @@ class Study:
 
     @classmethod
     def at(cls, folder: str | Path) -> "Study":
-        return cls(Path(os.path.expanduser(folder)).resolve())  # noqa: PTH111 - pathlib raises on "~1"
+        return cls(typed_path(folder).resolve())
 
     def exists(self) -> bool:
         return (self.root / MANIFEST).is_file()
@@ -114,6 +114,8 @@ class Study:
         """Refuse a folder in which writing would replace something that is not this command's own."""
         if self.root.is_file():
             raise InputError(f"--out {self.root} is a file. Give a folder.")
+        if any(part.name in OWN_NAMES and Study(part.parent).exists() for part in (self.root, *self.root.parents)):
+            raise InputError(f"--out {self.root} lies among a study's own files. Give another folder.")
         stored_kind = self.manifest().get("kind")
         if stored_kind not in (None, kind):
             raise InputError(f"--out {self.root} holds Hepascope's {stored_kind} files. Give another folder.")

@@ -175,12 +175,10 @@ def _plain(by_model: Mapping[str, Mapping[str, Estimate]]) -> dict[str, Any]:
 def _small_cohort_warnings(outcomes: pd.DataFrame) -> list[str]:
     if "event" in outcomes:
         events = int(outcomes["event"].sum())
-        few = (
-            f"Only {events} tested patients had the event. With so few events, scores swing widely: trust the interval."
-        )
+        few = f"Of the tested patients, {events} had the event. With so few, scores swing widely: trust the interval."
         return [few] if events < FEW_EVENTS else []
     sizes = outcomes["label"].value_counts().sort_index()
     return [
-        f"The class {name} has only {size} tested patients. With so few, scores swing widely: trust the interval."
+        f"Of the tested patients, the class {name} has {size}. With so few, scores swing widely: trust the interval."
         for name, size in sizes[sizes < FEW_IN_CLASS].items()
     ]

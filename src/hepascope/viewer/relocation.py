@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from hepascope.errors import InputError
+from hepascope.settings import typed_path
 from hepascope.slides.discover import find_slides, slide_files, slide_id
 from hepascope.steps.sources import Entry, store_sources
 from hepascope.steps.stored import StoredStudy
@@ -17,7 +18,7 @@ def relocate(stored: StoredStudy, folder: Path) -> int:
     A file must have the name and the content of a slide, so no other file can be made to show.
     """
     by_name = defaultdict(list)
-    for path in find_slides(folder.expanduser().absolute()):
+    for path in find_slides(typed_path(folder).absolute()):
         by_name[slide_id(path)].append(path)
 
     def found(entry: Entry) -> Entry:
