@@ -175,7 +175,9 @@ def _plain(by_model: Mapping[str, Mapping[str, Estimate]]) -> dict[str, Any]:
 def _small_cohort_warnings(outcomes: pd.DataFrame) -> list[str]:
     if "event" in outcomes:
         events = int(outcomes["event"].sum())
-        few = f"Of the tested patients, {events} had the event. With so few, scores swing widely: trust the interval."
+        few = (
+            f"Events among the tested patients: {events}. With so few events, scores swing widely: trust the interval."
+        )
         return [few] if events < FEW_EVENTS else []
     sizes = outcomes["label"].value_counts().sort_index()
     return [
