@@ -1,6 +1,6 @@
 """The manual's commands and programs, run as they are written, on a small simulated cohort.
 
-Only the defaults are changed, to ones that take seconds, and figures are not rendered.
+Only the defaults are changed, to ones that take seconds, and figures and explanations are left out.
 """
 
 import re
@@ -56,6 +56,7 @@ def speed_up(patch):
     patch.setattr("hepascope.steps.setup.resolve_settings", quickly)
     patch.setattr("hepascope.features.encoders.AUTO_ORDER", ("stain-texture",))
     patch.setattr("hepascope.report.page.rendered", lambda figure, simulated: {".svg": b""})
+    patch.setattr("hepascope.steps.publishing.explain", lambda subjects: [])  # the demo's test makes them all
     patch.setattr("hepascope.steps.recalibration.FEWEST", 5)
     patch.setattr("uvicorn.Server.run", lambda server, sockets=(): [each.close() for each in sockets])
 

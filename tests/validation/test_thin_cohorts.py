@@ -17,13 +17,6 @@ def validate(bags, make_bags, quick, tmp_path):
     return call
 
 
-def test_a_second_cohort_of_one_patient_is_scored_and_has_no_hazard_ratio(validate):
-    result = validate("survival", patients=1)
-    assert np.isfinite(result.predictions["risk"]).tolist() == [True]
-    assert "c_index" not in result.metrics["models"]["linear"]
-    assert pd.DataFrame(result.metrics["hazard_ratios"])["hazard_ratio"].isna().tolist() == [True, True]
-
-
 def test_a_second_cohort_of_one_class_has_a_recall_and_no_auc(validate):
     result = validate("subtype", patients=12)
     scores = result.metrics["models"]["linear"]

@@ -49,7 +49,7 @@ class Enrolment:
         table = pd.DataFrame(facts).reindex(columns=["slide", "status", "reason", "mpp", *MEASURES])
         table.insert(1, "patient", self.cohort.slides["patient"].to_numpy())
         table = table.astype({"mpp": float} | dict.fromkeys(COUNTS, "Int64")).round(dict.fromkeys(MEASURES, 4))
-        return table.assign(path=[str(entry.path) for entry in self.entries])
+        return table.assign(path=[str(entry.path) for entry in self.entries]).infer_objects()
 
     def patient_of_slide(self) -> pd.Series:
         return self.cohort.slides.set_index("slide")["patient"][[entry.slide for entry in usable(self.entries)]]

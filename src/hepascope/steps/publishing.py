@@ -25,7 +25,7 @@ from hepascope.store.study import Study
 
 def publish(study: Study, summary: StudySummary, subjects: Subjects) -> RunResult:
     models = [*summary.findings.models.values(), *summary.findings.other_protocol.values()]
-    predictions = pd.concat([model.predictions for model in models], ignore_index=True)
+    predictions = pd.concat([model.predictions for model in models], ignore_index=True).infer_objects()
     tables = {
         "predictions.csv": predictions,
         "slide_predictions.csv": pd.concat([model.slide_predictions for model in models], ignore_index=True),

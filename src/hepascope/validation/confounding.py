@@ -99,7 +99,7 @@ def sites_differ_p(outcomes: pd.DataFrame) -> float:
 
 def are_inseparable(outcomes: pd.DataFrame) -> bool:
     has_sites = "label" in outcomes and outcomes[["site", "label"]].nunique().min() > 1
-    return has_sites and bool(outcomes.groupby("site")["label"].nunique().max() == 1)
+    return bool(has_sites and outcomes.groupby("site")["label"].nunique().max() == 1)
 
 
 def batch_warnings(patients: Labelled) -> list[str]:
