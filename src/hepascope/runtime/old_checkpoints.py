@@ -18,8 +18,11 @@ _TENSOR = "a tensor"
 _DTYPES = {"Half": "<f2", "Float": "<f4", "Double": "<f8", "Int": "<i4", "Long": "<i8", "Byte": "u1", "Bool": "?"}
 
 
-class _PlainUnpickler(pickle.Unpickler):
-    """A tensor comes out as a tuple that says where its values lie."""
+class _PlainUnpickler(pickle._Unpickler):
+    """A tensor comes out as a tuple that says where its values lie.
+
+    It is built on the unpickler in Python, since one damaged byte makes the one in C ask for gigabytes.
+    """
 
     def __init__(self, file: BinaryIO, dtypes: dict[str, np.dtype]) -> None:
         super().__init__(file)
