@@ -125,6 +125,6 @@ def write_slide(stem: Path, views: np.ndarray, tables: Iterable[pd.DataFrame]) -
         centres_um = table[["x_um", "y_um"]].to_numpy() + corner_um
         return table.assign(x_um=centres_um[:, 0], y_um=centres_um[:, 1], outline=list(centres_um[:, None]))
 
-    windows = zip(grid, map(placed, tables, xy_um), strict=True)
+    windows = zip(grid, map(placed, tables, xy_um, strict=True), strict=True)
     write_nuclei(paths[1], windows, fingerprint="", grid_origin_um=(0, 0), tells_tumour=True)
     return SlideWindows(*paths)

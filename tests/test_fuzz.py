@@ -107,7 +107,7 @@ def rebuilt_json(content, chance):
 def rebuilt_toml(content, chance):
     try:
         return tomli_w.dumps(rebuilt(tomllib.loads(content.decode()), chance)).encode()
-    except (TypeError, AttributeError):  # TOML cannot hold that tree
+    except TypeError, AttributeError:  # TOML cannot hold that tree
         return retyped(content, chance)
 
 

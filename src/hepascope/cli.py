@@ -89,7 +89,7 @@ def _given(arguments: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in arguments.items() if value is not None}
 
 
-def _finish(result: "SlideResult") -> None:
+def _finish(result: SlideResult) -> None:
     if result.failed:
         raise typer.Exit(SOME_SLIDES_FAILED)
 

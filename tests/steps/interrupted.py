@@ -56,7 +56,7 @@ def attempt(flags, fault=None, where="", after=0):
         with in_this_process():
             hs.run(**flags)
         os._exit(FINISHED)
-    except (KeyboardInterrupt, OSError):
+    except KeyboardInterrupt, OSError:
         os._exit(STRUCK)
     except BaseException:
         traceback.print_exc()

@@ -58,7 +58,7 @@ class Cohort:
             slides["slide"][slides["reason"].isin([NO_ROW, NO_PATTERN]) & (slides["slide"] == slides["patient"])]
         )
 
-    def without(self, reasons: Mapping[str, str]) -> "Cohort":
+    def without(self, reasons: Mapping[str, str]) -> Cohort:
         """The cohort less these slides, and less the patients who are left with none."""
         slides = self.slides.copy()
         slides["reason"] = [

@@ -44,7 +44,7 @@ def load_heat(folder: Path, kind: Kind, slide: str) -> Heat | None:
         with h5py.File(heat_path(folder, kind, slide), "r", locking=False) as file:
             x_um, y_um = file.attrs["origin_um"].tolist()
             return Heat(kind, file["values"][:], float(file.attrs["cell_um"]), (x_um, y_um), file.attrs["fingerprint"])
-    except (OSError, KeyError):
+    except OSError, KeyError:
         return None
 
 

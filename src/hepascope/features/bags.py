@@ -24,7 +24,7 @@ class Block:
     shape: tuple[int, ...]
 
     @classmethod
-    def of(cls, array: Any) -> "Block | None":
+    def of(cls, array: Any) -> Block | None:
         if not isinstance(array, h5py.Dataset) or array.id.get_type() != h5py.h5t.py_create(array.dtype):
             return None
         offset = array.id.get_offset()

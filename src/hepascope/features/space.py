@@ -19,7 +19,7 @@ class FeatureSpace(Strict):
     bag: BagSource = "tiles"
     normalised: bool = False  # in stain, by Hepascope
 
-    def mismatch(self, other: "FeatureSpace") -> str | None:
+    def mismatch(self, other: FeatureSpace) -> str | None:
         """How `other` differs, in words, or None if nothing that both state differs."""
         if self.bag != other.bag:
             return f"{_BAGS_IN_WORDS[other.bag]} against {_BAGS_IN_WORDS[self.bag]}"

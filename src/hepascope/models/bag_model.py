@@ -151,7 +151,7 @@ class BagModel(Model):
     def _fixed_batches(self, cases: Sequence[Case], seed: int) -> list[Batch]:
         """One sample of tiles, so that epochs can be compared."""
         random, most = np.random.default_rng(seed), self.schedule.tiles_per_bag
-        return [self._sampled(some, most, random) for some in batched(cases, max(1, STEP_TILES // most))]
+        return [self._sampled(some, most, random) for some in batched(cases, max(1, STEP_TILES // most), strict=False)]
 
     def _scores(self, batches: Sequence[Batch]) -> torch.Tensor:
         network, scaled = self.network.network, self.network.scaled

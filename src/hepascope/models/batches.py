@@ -18,7 +18,7 @@ class Batch:
     device: torch.device
 
     @classmethod
-    def whole(cls, cases: Sequence[Case], device: torch.device) -> "Batch":
+    def whole(cls, cases: Sequence[Case], device: torch.device) -> Batch:
         return cls(cases, [np.arange(case.tile_count) for case in cases], device)
 
     def __len__(self) -> int:
@@ -29,7 +29,7 @@ class Batch:
         bags = [case.read(rows) for case, rows in zip(self.cases, self.rows, strict=True)]
         return torch.from_numpy(np.concatenate(bags))
 
-    def where(self, kept: torch.Tensor) -> "Batch":
+    def where(self, kept: torch.Tensor) -> Batch:
         """The batch with only the tiles that a (tiles,) mask keeps."""
         masks = np.split(kept.cpu().numpy(), np.cumsum(self.sizes[:-1]))
         return Batch(self.cases, [rows[mask] for rows, mask in zip(self.rows, masks, strict=True)], self.device)

@@ -76,7 +76,7 @@ def read_card(folder: Path) -> ModelCard:
         return ModelCard(**keys)
     except InputError:
         raise
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         raise InputError(f"{path} is damaged. Copy the model's folder again.") from None
 
 

@@ -24,8 +24,8 @@ class Case:
     """
 
     bags: tuple[Bag, ...] = ()
-    tissue: tuple["SlideTissue", ...] = ()
-    windows: tuple["SlideWindows", ...] = ()
+    tissue: tuple[SlideTissue, ...] = ()
+    windows: tuple[SlideWindows, ...] = ()
     slides: tuple[str, ...] = ()
     covariates: Mapping[str, float | str | None] = field(default_factory=dict)
     site: str | None = None
@@ -86,7 +86,7 @@ class Labelled:
     def __len__(self) -> int:
         return len(self.cases)
 
-    def where(self, chosen: np.ndarray) -> "Labelled":
+    def where(self, chosen: np.ndarray) -> Labelled:
         part_scores = {name: scores[chosen] for name, scores in self.part_scores.items()}
         return Labelled(list(compress(self.cases, chosen)), self.outcomes[chosen], part_scores)
 

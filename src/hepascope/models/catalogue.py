@@ -24,7 +24,7 @@ class ModelRow:
     is_quick: bool = False  # trains in seconds, and so is also scored with whole sites held out
     version: int = 1  # raised when training changes, so that stored folds are not mixed with new ones
 
-    def model_class(self) -> type["Model"]:
+    def model_class(self) -> type[Model]:
         return resolve_name(f"hepascope.models.{self.code}")
 
     def own_settings(self, settings: ModelSettings) -> ModelSettings:

@@ -29,7 +29,7 @@ class Familiarity:
     limit: np.ndarray  # () the distance that FAMILIAR_SHARE of held-out patients' slides stay within
 
     @classmethod
-    def fit(cls, patients: Sequence[Case]) -> "Familiarity":
+    def fit(cls, patients: Sequence[Case]) -> Familiarity:
         slides = np.array([Case((bag,)) for case in patients for bag in case.bags])
         folds = np.array([number % FOLDS for number, case in enumerate(patients) for _ in case.bags])
         # With few slides for each feature the smallest axes are noise, which must not decide the distance.
@@ -38,7 +38,7 @@ class Familiarity:
         return replace(cls._of(slides, added), limit=np.array(np.quantile(np.concatenate(held_out), FAMILIAR_SHARE)))
 
     @classmethod
-    def _of(cls, slides: Iterable[Case], added_variance: float) -> "Familiarity":
+    def _of(cls, slides: Iterable[Case], added_variance: float) -> Familiarity:
         means = np.array([case.mean for case in slides])
         centre, spread = means.mean(axis=0), means.std(axis=0)
         scale = 1 / np.maximum(spread, 1e-3 * spread.mean() + 1e-12)
@@ -62,5 +62,5 @@ class Familiarity:
             )
 
     @classmethod
-    def load(cls, folder: Path) -> "Familiarity":
+    def load(cls, folder: Path) -> Familiarity:
         return cls(**{key: tensor.numpy() for key, tensor in load_tensors(folder / FAMILIARITY).items()})

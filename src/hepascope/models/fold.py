@@ -76,8 +76,8 @@ class FoldModel:
 
     @classmethod
     def fit(
-        cls, builder: Builder, train: Labelled, seed: int, parts: Mapping[str, "FoldModel"] | None = None
-    ) -> "FoldModel":
+        cls, builder: Builder, train: Labelled, seed: int, parts: Mapping[str, FoldModel] | None = None
+    ) -> FoldModel:
         """Each training patient validates one member, and the scale is fitted on those unflattered scores.
 
         `parts` were fitted on the same patients with the same seed, and so on the same inner splits.
@@ -113,7 +113,7 @@ class FoldModel:
         write_text(stem.with_suffix(".json"), record.model_dump_json())
 
     @classmethod
-    def load(cls, builder: Builder, stem: Path) -> "FoldModel":
+    def load(cls, builder: Builder, stem: Path) -> FoldModel:
         record = read_record(stem)
         if record is None:
             raise InputError(f"{stem}.json or its weights are missing or damaged. Copy the model's whole folder again.")
@@ -134,7 +134,7 @@ def read_record(stem: Path) -> FoldRecord | None:
     """None unless the fold is stored whole."""
     try:
         record = FoldRecord.model_validate_json(stem.with_suffix(".json").read_bytes())
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
     return record if stem.with_suffix(".safetensors").is_file() else None
 

@@ -21,7 +21,7 @@ class Model(ABC):
     task: Task
     settings: ModelSettings
     device: torch.device
-    parts: Mapping[str, "Model"] = field(default_factory=dict)
+    parts: Mapping[str, Model] = field(default_factory=dict)
     """Models that this one is built on, by name. They come trained on the same split, and must be left unchanged."""
 
     schedules: ClassVar[Mapping[Preset, Schedule]] = {"compact": Schedule(), "paper": Schedule()}

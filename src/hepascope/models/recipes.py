@@ -24,9 +24,9 @@ NEEDS_IN_WORDS: dict[Need, str] = {
 
 class Recipe(Strict):
     name: str
-    parts: tuple["Recipe", ...] = ()
+    parts: tuple[Recipe, ...] = ()
 
-    def with_parts(self) -> Iterator["Recipe"]:
+    def with_parts(self) -> Iterator[Recipe]:
         """This one, and then all that it is built on."""
         yield self
         for part in self.parts:

@@ -22,7 +22,7 @@ class Scored:
     scales: Sequence[RiskScale | ClassScale]
     scores: np.ndarray  # (folds, cases, outputs)
 
-    def rows(self, chosen: np.ndarray) -> "Scored":
+    def rows(self, chosen: np.ndarray) -> Scored:
         return Scored(self.scales, self.scores[:, chosen])
 
     def table(self) -> pd.DataFrame:
@@ -52,11 +52,11 @@ class SavedModel:
     folds: Sequence[FoldModel]
 
     @classmethod
-    def load(cls, card: ModelCard, folder: Path, device: torch.device) -> "SavedModel":
+    def load(cls, card: ModelCard, folder: Path, device: torch.device) -> SavedModel:
         builder = Builder(card.recipe, make_task(card.task, card.classes), card.settings, device)
         return cls(card, builder.task, [FoldModel.load(builder, folder / stem) for stem in card.folds])
 
-    def best_fold(self) -> "SavedModel":
+    def best_fold(self) -> SavedModel:
         """Chosen on its validation patients, never on a test score."""
         return SavedModel(self.card, self.task, [max(self.folds, key=lambda fold: fold.scale.validation_score)])
 

@@ -77,7 +77,7 @@ class CompactNet(nn.Module):
         shape, types = self.heads(rgb)
         return torch.cat([shape, F.interpolate(types, scale_factor=TYPE_STRIDE_PX)], dim=1)
 
-    def fold_normalisation(self) -> "CompactNet":
+    def fold_normalisation(self) -> CompactNet:
         """Merge each batch normalisation into its convolution, which saves a pass over memory. For inference only."""
         for layer in [module for module in self.eval().modules() if isinstance(module, Conv)]:
             layer[0] = fuse_conv_bn_eval(layer[0], layer.pop(1))  # type: ignore[type-var, arg-type]

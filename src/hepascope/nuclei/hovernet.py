@@ -150,7 +150,7 @@ class HoverNetSegmenter:
         padded = np.pad(rgb, ((halo, halo + extra_y), (halo, halo + extra_x), (0, 0)), mode="reflect")
         corners = [(y, x) for y in range(0, height, OUTPUT_PX) for x in range(0, width, OUTPUT_PX)]
         maps = np.empty((10, height + extra_y, width + extra_x), np.float32)
-        for batch in batched(corners, self._batch_size):
+        for batch in batched(corners, self._batch_size, strict=False):
             outputs = self._engine(np.stack([padded[y : y + INPUT_PX, x : x + INPUT_PX] for y, x in batch]))
             for (y, x), output in zip(batch, outputs, strict=True):
                 maps[:, y : y + OUTPUT_PX, x : x + OUTPUT_PX] = output

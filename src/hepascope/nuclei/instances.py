@@ -19,11 +19,11 @@ class Instances:
     types: np.ndarray
 
     @classmethod
-    def present(cls, labels: np.ndarray, types: np.ndarray) -> "Instances":
+    def present(cls, labels: np.ndarray, types: np.ndarray) -> Instances:
         """From a label image that may lack some of the N labels."""
         return cls(labels, types).select(np.bincount(labels[labels > 0], minlength=len(types) + 1)[1:] > 0)
 
-    def select(self, keep: np.ndarray) -> "Instances":
+    def select(self, keep: np.ndarray) -> Instances:
         renumbered = np.concatenate([[0], np.cumsum(keep) * keep]).astype(np.int32)
         return Instances(renumbered[self.labels], self.types[keep])
 

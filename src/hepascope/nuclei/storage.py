@@ -124,7 +124,7 @@ class NucleiFile:
 def _refusing_damage(path: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError, KeyError):
+    except OSError, ValueError, KeyError:
         raise InputError(f"{path} is missing, damaged or not a file of nuclei. Extract the nuclei again.") from None
 
 

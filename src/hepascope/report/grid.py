@@ -18,5 +18,5 @@ class Grid:
     def lines(self) -> list[str]:
         rows = [self.header, *(line for row in self.rows for line in zip_longest(*row, fillvalue=""))]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        aligned = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        aligned = ("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows)
         return [self.caption, *aligned, *filter(None, [self.note])]

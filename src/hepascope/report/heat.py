@@ -64,19 +64,19 @@ class Backdrop:
     mpp: float
 
     @classmethod
-    def of(cls, heat: Heat, survey: Survey | None) -> "Backdrop":
+    def of(cls, heat: Heat, survey: Survey | None) -> Backdrop:
         if survey is None:
             return cls.fitted(np.full((*heat.values.shape, 3), 255, np.uint8), heat.origin_um, heat.cell_um)
         return cls.fitted(survey.thumbnail, survey.origin_um, survey.mpp)
 
     @classmethod
-    def read(cls, slide: Slide, box: Box | None = None) -> "Backdrop":
+    def read(cls, slide: Slide, box: Box | None = None) -> Backdrop:
         """Of the whole slide by default, which is sharper than a small slide's survey."""
         frame = Frame.around(box or slide_box(slide), LONG_SIDE_PX)
         return cls.fitted(slide.read(*frame.origin_um, frame.size_px, frame.mpp), frame.origin_um, frame.mpp)
 
     @classmethod
-    def fitted(cls, rgb: np.ndarray, origin_um: tuple[float, float], mpp: float) -> "Backdrop":
+    def fitted(cls, rgb: np.ndarray, origin_um: tuple[float, float], mpp: float) -> Backdrop:
         (x_um, y_um), zoom = origin_um, LONG_SIDE_PX / max(rgb.shape[:2])
         height, width = (max(1, round(side * zoom)) for side in rgb.shape[:2])
         rgb = cv2.resize(rgb, (width, height), interpolation=cv2.INTER_AREA if zoom < 1 else cv2.INTER_LINEAR)

@@ -50,7 +50,7 @@ def colour(index: int) -> str:
     return COLOURS[index % len(COLOURS)]
 
 
-def rendered(figure: "Figure", simulated: bool) -> dict[str, bytes]:
+def rendered(figure: Figure, simulated: bool) -> dict[str, bytes]:
     """The figure as SVG and PNG, by suffix."""
     if simulated:
         figure.suptitle("Simulated data", x=0.99, ha="right", fontsize=7, color=COLOURS[1], style="italic")

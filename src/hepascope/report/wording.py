@@ -67,7 +67,7 @@ def cohort_sentence(patients: pd.DataFrame, settings: CohortSettings) -> str:
     return f"{size}, {counted(int(patients['event'].sum()), event_noun(settings))}, {follow_up}"
 
 
-def finding(summary: "StudySummary") -> list[str]:
+def finding(summary: StudySummary) -> list[str]:
     """The verdict, then its evidence. The verdict rests on the primary model's interval and on nothing else."""
     findings = summary.findings
     survival = findings.task.name == "survival"
@@ -104,7 +104,7 @@ def finding(summary: "StudySummary") -> list[str]:
     ]
 
 
-def verdicts(summary: "StudySummary") -> list[str]:
+def verdicts(summary: StudySummary) -> list[str]:
     """The answers to a reviewer's first two questions, where the study can give them."""
     findings = summary.findings
     found = [findings.site_check.verdict] if findings.site_check else []

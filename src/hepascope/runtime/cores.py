@@ -24,7 +24,7 @@ def _granted_cores() -> int:
 
 def ahead[Item, Result](
     work: Callable[[Item], Result], items: Iterable[Item], threads: int, depth: int = 2
-) -> Generator[Future[Result], None, None]:
+) -> Generator[Future[Result]]:
     """Each item's work in order, begun at most `depth` items a thread before its turn. Closing drops the rest."""
     pool, begun = ThreadPoolExecutor(threads), deque[Future[Result]]()
     try:

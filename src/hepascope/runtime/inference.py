@@ -85,7 +85,7 @@ def agree(exact: np.ndarray, rounded: np.ndarray) -> bool:
 
 def side_by_side[Item, Result](
     work: Callable[[Item], Result], items: Iterable[Item], most: int, depth: int = 2
-) -> Generator[Future[Result], None, None]:
+) -> Generator[Future[Result]]:
     """`ahead`, for work that runs a network. Up to `most` threads share out the cores, so none waits for another."""
     threads, before = min(cpu_count(), most), torch.get_num_threads()
 

@@ -30,7 +30,7 @@ class Job:
     pickled_work: bytes = field(compare=False, repr=False)
 
     @classmethod
-    def of(cls, work: Callable[[Any], Any], folder: Path, threads: int) -> "Job":
+    def of(cls, work: Callable[[Any], Any], folder: Path, threads: int) -> Job:
         return cls(uuid.uuid4().hex, version("hepascope"), folder, threads, pickle.dumps(work))
 
 

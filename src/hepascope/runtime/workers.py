@@ -19,7 +19,7 @@ ATTEMPTS = 2
 IDLE_S = 20  # long enough to serve a command's next step, and then the memory is given back
 MEMORY_PER_WORKER_BYTES = 3 * 2**30
 
-_crew: dict[int, "_Worker"] = {}
+_crew: dict[int, _Worker] = {}
 _crew_is_busy = threading.Lock()
 
 

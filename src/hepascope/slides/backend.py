@@ -24,7 +24,7 @@ class Level:
     downsample: tuple[float, float]
 
     @classmethod
-    def below(cls, base: tuple[int, int], size: tuple[int, int]) -> "Level":
+    def below(cls, base: tuple[int, int], size: tuple[int, int]) -> Level:
         """A level of `size` in a pyramid over `base`.
 
         Scanners shrink by a whole factor and round the size, so the ratio of sizes (3.9997) would drift.

@@ -17,7 +17,7 @@ class Frame:
     mpp: float
 
     @classmethod
-    def around(cls, box: Box, long_side_px: int) -> "Frame":
+    def around(cls, box: Box, long_side_px: int) -> Frame:
         width_um, height_um = box.right - box.left, box.bottom - box.top
         mpp = max(width_um, height_um) / long_side_px
         return cls((box.left, box.top), (max(1, round(width_um / mpp)), max(1, round(height_um / mpp))), mpp)
@@ -27,7 +27,7 @@ class Frame:
         (x_um, y_um), (width, height) = self.origin_um, self.size_px
         return Box(x_um, y_um, x_um + width * self.mpp, y_um + height * self.mpp)
 
-    def grown(self, by_px: int) -> "Frame":
+    def grown(self, by_px: int) -> Frame:
         width, height = self.size_px
         return Frame(self.box.grown(by_px * self.mpp)[:2], (width + 2 * by_px, height + 2 * by_px), self.mpp)
 

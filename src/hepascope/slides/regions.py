@@ -15,12 +15,12 @@ class Box(NamedTuple):
     right: float
     bottom: float
 
-    def grown(self, by_um: float) -> "Box":
+    def grown(self, by_um: float) -> Box:
         return Box(self.left - by_um, self.top - by_um, self.right + by_um, self.bottom + by_um)
 
-    def within(self, other: "Box") -> "Box":
+    def within(self, other: Box) -> Box:
         """The overlap of two boxes that meet."""
-        return Box(*map(max, self[:2], other[:2]), *map(min, self[2:], other[2:]))
+        return Box(*map(max, self[:2], other[:2], strict=True), *map(min, self[2:], other[2:], strict=True))
 
     def holds(self, xy_um: np.ndarray) -> np.ndarray:
         x_um, y_um = xy_um.T
@@ -65,7 +65,7 @@ class Region:
         )
         return np.clip(inside / size.prod(), 0, 1)
 
-    def within(self, other: "Region") -> "Region":
+    def within(self, other: Region) -> Region:
         """The pixels of this region whose centres lie in `other`."""
 
         def pixels_under(axis: int) -> np.ndarray:
@@ -75,7 +75,7 @@ class Region:
 
         return replace(self, mask=self.mask & np.pad(other.mask, 1)[np.ix_(pixels_under(1), pixels_under(0))])
 
-    def cropped(self) -> "Region":
+    def cropped(self) -> Region:
         """The same region in the smallest mask."""
         left, top, width, height = cv2.boundingRect(self.mask.view(np.uint8))
         origin_um = self.origin_um[0] + left * self.mpp, self.origin_um[1] + top * self.mpp

@@ -106,7 +106,7 @@ def _fit(time: Floats, event: Flags, values: Floats) -> tuple[Floats, Floats]:
                 options={"gtol": 1e-7, "max_trust_radius": _LARGEST_STEP, "maxiter": 100},
             )
             error = np.sqrt(np.linalg.inv(best.hess).diagonal())
-    except (FloatingPointError, np.linalg.LinAlgError):
+    except FloatingPointError, np.linalg.LinAlgError:
         return undefined, undefined
     if error.max() > _LARGEST_ERROR or np.abs(best.jac).max() > 1e-3:
         return undefined, undefined

@@ -36,7 +36,7 @@ class Enrolment:
     def entries(self) -> Sequence[Entry]:
         return self.sources.entries
 
-    def updated(self, entries: Sequence[Entry]) -> "Enrolment":
+    def updated(self, entries: Sequence[Entry]) -> Enrolment:
         was_usable = {entry.slide for entry in usable(self.entries)}
         lost = {entry.slide: entry.reason for entry in entries if entry.status != "ok" and entry.slide in was_usable}
         return Enrolment(replace(self.sources, entries=entries), self.cohort.without(lost) if lost else self.cohort)

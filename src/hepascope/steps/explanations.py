@@ -72,7 +72,7 @@ def slide_opener(enrolled: Enrolment) -> Callable[[str], Slide | None]:
     def opened(slide: str) -> Slide | None:
         try:
             return open_slide(entries[slide].path, entries[slide].mpp)
-        except (SlideError, OSError):
+        except SlideError, OSError:
             return None
 
     return opened

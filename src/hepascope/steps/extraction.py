@@ -176,7 +176,7 @@ def _file_sizes(files: dict[str, Path]) -> dict[str, int]:
 def read_record(path: Path) -> Record | None:
     try:
         return Record.model_validate_json(path.read_bytes())
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
 
 

@@ -30,7 +30,7 @@ class FrozenModels:
     fold_model: FoldChoice
 
     @classmethod
-    def load(cls, cards: Mapping[Path, ModelCard], fold_model: FoldChoice, device: str) -> "FrozenModels":
+    def load(cls, cards: Mapping[Path, ModelCard], fold_model: FoldChoice, device: str) -> FrozenModels:
         models = [SavedModel.load(card, folder, choose_device(device)) for folder, card in cards.items()]
         chosen = {model.card.name: model.best_fold() if fold_model == "best" else model for model in models}
         return cls(chosen, Familiarity.load(next(iter(cards))), fold_model)

@@ -132,7 +132,7 @@ class Readers:
         *,
         tumour_annotations: str | Path | None = None,
         pathfinder_maps: str | Path | None = None,
-    ) -> "Readers":
+    ) -> Readers:
         """What these models share, with the new slides' own outlines or maps."""
         cards = {folder / FOLDER: _read_card(folder / FOLDER) for folder in model_folders if cls.files(folder)}
         readers = cls()
@@ -155,7 +155,7 @@ class Readers:
     def files(model_folder: Path) -> list[Path]:
         return sorted(file for file in (model_folder / FOLDER).glob("[!.]*") if file.is_file())
 
-    def for_new_slides(self, needs: Set[Need], settings: Settings, donors: Sequence[Study]) -> "Readers":
+    def for_new_slides(self, needs: Set[Need], settings: Settings, donors: Sequence[Study]) -> Readers:
         """Stored readers, with the files that the new slides must bring: as given, or else as their study has them.
 
         Nothing that such a study was taught replaces what the model was trained with.
@@ -187,12 +187,12 @@ class Readers:
     def _reads_maps(self) -> bool:
         return self.tissue is not None and self.tissue.classifier.card.source == "PathFinder maps"
 
-    def _with_outlines(self, outlines: Outlines) -> "Readers":
+    def _with_outlines(self, outlines: Outlines) -> Readers:
         if not (self.tumour and (self.was_outlined or self.tumour.is_automatic)):
             raise _unwanted("tumour regions", "--tumour-annotations")
         return replace(self, tumour=replace(self.tumour, outlines=outlines))
 
-    def _with_maps(self, folder: Path) -> "Readers":
+    def _with_maps(self, folder: Path) -> Readers:
         if not (self.tissue and self._reads_maps):
             raise _unwanted("PathFinder's maps", "--pathfinder-maps")
         return replace(self, tissue=replace(self.tissue, maps_folder=folder))
@@ -207,7 +207,7 @@ def given_folder(location: str | Path) -> Path:
 def _read_card(folder: Path) -> _Card:
     try:
         card = _Card.model_validate_json((folder / CARD).read_bytes())
-    except (OSError, ValueError):
+    except OSError, ValueError:
         raise _damaged(folder) from None
     if card.stain_target != TARGET:
         raise InputError(

@@ -34,7 +34,7 @@ class StoredStudy:
     sources: Sources
 
     @classmethod
-    def at(cls, folder: Location) -> "StoredStudy":
+    def at(cls, folder: Location) -> StoredStudy:
         study = existing_study(folder)
         kind, listed = study.manifest().get("kind"), stored_list(study)
         if kind not in ("study", "predictions") or listed is None:
@@ -54,7 +54,7 @@ class StoredStudy:
         """The classes in use. Those of predictions are the model's, whatever the slides' own study was taught."""
         return chosen_tissue(self.homes) if self.kind == "study" else None
 
-    def slide(self, name: str) -> "StoredSlide":
+    def slide(self, name: str) -> StoredSlide:
         if name not in self.entries:
             raise InputError(f"{self.study.root} has no slide called {name}.")
         return StoredSlide(self, self.entries[name])

@@ -32,7 +32,7 @@ class TileExtractor(Extractor):
     title = "Tile features"
 
     @cached_property
-    def engine(self) -> "Run":
+    def engine(self) -> Run:
         from hepascope.features.networks import tile_engine
         from hepascope.runtime.device import choose_device
 

@@ -44,7 +44,7 @@ class TissueExtractor(Extractor):
         return self.tiles.settings
 
     @cached_property
-    def engine(self) -> "Engine":
+    def engine(self) -> Engine:
         from hepascope.runtime.device import choose_device
 
         return pathfinder.pasegnet_engine(self.classifier, choose_device(self.settings.device))

@@ -66,7 +66,7 @@ class Outlines:
 @dataclass(frozen=True)
 class TumourSource:
     outlines: Outlines | None = None
-    network: "TumourNetwork | None" = None
+    network: TumourNetwork | None = None
     from_map: bool = False
     taught_on: tuple[str, ...] = ()  # the identities of the slides that trained the network
 
@@ -116,7 +116,7 @@ def choose_tumour(study: Study, source: TumourSource) -> None:
     write_text(study.root / CHOICE, choice.model_dump_json(indent=1))
 
 
-def stored_network(folder: Path, network_id: str) -> "TumourNetwork":
+def stored_network(folder: Path, network_id: str) -> TumourNetwork:
     from hepascope.tissue.deeplab import load_tumour_network  # slow to import
 
     network = load_tumour_network(folder / WEIGHTS)

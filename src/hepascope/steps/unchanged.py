@@ -41,7 +41,7 @@ class LastRun:
             if last.stamp != self._stamp(last.also_read):
                 return None
             slides, predictions = (pd.read_parquet(folder / f"{name}.parquet") for name in TABLES)
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return None
         for line in ["Nothing has changed since the last run.", *last.conclusion]:
             say(line)

@@ -46,7 +46,7 @@ class ViewExtractor(Extractor):
         return self.tiles.settings
 
     @cached_property
-    def tumour_engine(self) -> "Engine":
+    def tumour_engine(self) -> Engine:
         from hepascope.runtime.device import choose_device
 
         assert self.tumour.network

@@ -15,5 +15,5 @@ def stored_hdf5(path: Path, what: str) -> Iterator[h5py.File]:
     try:
         with h5py.File(path, "r", locking=False) as file:
             yield file
-    except (OSError, KeyError, ValueError, TypeError, RuntimeError):
+    except OSError, KeyError, ValueError, TypeError, RuntimeError:
         raise SlideError(f"The {what} {path} is missing or damaged. Delete it and extract again.") from None

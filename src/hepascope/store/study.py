@@ -64,7 +64,7 @@ class Study:
     root: Path
 
     @classmethod
-    def at(cls, folder: str | Path) -> "Study":
+    def at(cls, folder: str | Path) -> Study:
         return cls(typed_path(folder).resolve())
 
     def exists(self) -> bool:

@@ -88,7 +88,7 @@ def load_classifier(folder: Path) -> TissueClassifier:
     try:
         record = _Record.model_validate_json((folder / CARD).read_bytes())
         classifier = TissueClassifier(record.card, safetensors.numpy.load((folder / WEIGHTS).read_bytes()))
-    except (OSError, ValueError, safetensors.SafetensorError):
+    except OSError, ValueError, safetensors.SafetensorError:
         raise damaged from None
     if classifier.id != record.id:
         raise damaged

@@ -138,6 +138,6 @@ def _pretrained(weights: Path | None) -> nn.Module:
     try:
         if not backbone.load_state_dict(load_tensors(weights), strict=False).missing_keys:
             return backbone
-    except (RuntimeError, TypeError):
+    except RuntimeError, TypeError:
         pass
     raise InputError(f"{weights} does not hold a ResNet-18. Give {BACKBONE.files[0]} of {BACKBONE.hub_id}.")

@@ -46,7 +46,7 @@ def import_pasegnet(checkpoint: Path) -> TissueClassifier:
     return TissueClassifier(ClassifierCard(source="PaSegNet", outputs=CLASSES), arrays)
 
 
-def pasegnet_engine(classifier: TissueClassifier, device: "torch.device") -> "Engine":
+def pasegnet_engine(classifier: TissueClassifier, device: torch.device) -> Engine:
     import torch
     from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
@@ -62,7 +62,7 @@ def pasegnet_engine(classifier: TissueClassifier, device: "torch.device") -> "En
 
 def map_from_pixels(
     classifier: TissueClassifier,
-    engine: "Engine",
+    engine: Engine,
     slide: Slide,
     xy_level0: np.ndarray,
     stain: StainProfile,
@@ -95,7 +95,7 @@ def import_map(path: Path, slide: Slide) -> TissueMap:
     return TissueMap(np.array(stored, np.float16), CLASSES, CLASSES, sizes[stored.shape] * slide.mpp)
 
 
-def _resnext() -> "torch.nn.Module":
+def _resnext() -> torch.nn.Module:
     import timm
 
     return timm.create_model("resnext50_32x4d", num_classes=len(CLASSES))

@@ -69,7 +69,7 @@ class HeldOut:
     fold_scores: pd.DataFrame
 
     @classmethod
-    def joined(cls, folds: Sequence["HeldOut"]) -> "HeldOut":
+    def joined(cls, folds: Sequence[HeldOut]) -> HeldOut:
         tables = ([getattr(fold, table.name) for fold in folds] for table in fields(cls))
         return cls(*(pd.concat(own, ignore_index=True) for own in tables))
 

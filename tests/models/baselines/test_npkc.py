@@ -53,7 +53,7 @@ def test_each_selected_window_is_judged_with_its_own_graph_and_teaches_the_first
     model, targets = model_of("npkc-mil"), targets_of("ababa")
     network, batch = model.build(8).eval(), Batch.whole([model.seen(case) for case in cases], CPU)
     embedded, counts = network.embed(batch.features()), [min(count, NODES) for own in NUCLEI for count in own]
-    graphs = torch.from_numpy(np.concatenate(list(map(graphs_of, batch.cases, batch.rows)))).float()
+    graphs = torch.from_numpy(np.concatenate(list(map(graphs_of, batch.cases, batch.rows, strict=True)))).float()
     assert graphs.any(dim=2).sum(1).tolist() == counts + counts[1:8]
 
     def convolved(graph):

@@ -22,7 +22,7 @@ class _Scratch:
         self.file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self.file.close)
 
-    def append(self, array: np.ndarray) -> "_Spilled":
+    def append(self, array: np.ndarray) -> _Spilled:
         offset = self.file.seek(0, os.SEEK_END)
         array.tofile(self.file)
         self.file.flush()

@@ -144,5 +144,5 @@ class Argus(Model):
 
     def _sampled_scores(self, cases: Sequence[Case], seed: int) -> torch.Tensor:
         """Scores from the same sample of windows at every call, so that epochs can be compared."""
-        random, batches = np.random.default_rng(seed), batched(cases, self.schedule.patients_per_batch)
+        random, batches = np.random.default_rng(seed), batched(cases, self.schedule.patients_per_batch, strict=False)
         return torch.cat([self.network(list(self._samples(batch, random)))[0] for batch in batches])
