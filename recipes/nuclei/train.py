@@ -16,10 +16,8 @@ from datasets import Labelled
 from optimiser import Muon
 from torch.nn import functional as F
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
-from torch.utils.data import DataLoader, Dataset
 
 from hepascope.nuclei.compact import TYPE_STRIDE_PX, CompactNet, Conv
-from hepascope.runtime.cores import cpu_count
 from hepascope.store.atomic import replacing
 
 SEED = 0
@@ -53,16 +51,6 @@ def batch(sources: list[list[Labelled]], step: int) -> tuple[torch.Tensor, torch
     return rgb, targets
 
 
-class Batches(Dataset):
-    """By step, so that it makes no difference which process draws one."""
-
-    def __init__(self, sources: list[list[Labelled]]) -> None:
-        self.sources = sources
-
-    def __getitem__(self, step: int) -> tuple[torch.Tensor, torch.Tensor]:
-        return batch(self.sources, step)
-
-
 def losses(shape: torch.Tensor, types: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
     logit, flow = shape.split([1, 2], dim=1)
     known, nucleus, flow_weight, weighted_flow, weighted_types = targets.split([1, 1, 1, 2, 4], dim=1)
@@ -70,7 +58,7 @@ def losses(shape: torch.Tensor, types: torch.Tensor, targets: torch.Tensor) -> t
     found = logit.sigmoid()
     dice = 1 - (2 * (found * nucleus).sum() + 1) / ((found * known).sum() + nucleus.sum() + 1)
     flow_error = flow_weight * (flow - weighted_flow / flow_weight.clamp(min=1e-6)) ** 2
-    votes = F.avg_pool2d(weighted_types, TYPE_STRIDE_PX) * TYPE_WEIGHTS.to(types.device)[:, None, None]
+    votes = F.avg_pool2d(weighted_types, TYPE_STRIDE_PX) * TYPE_WEIGHTS[:, None, None]
     type_entropy = -(votes * types.log_softmax(dim=1)).sum() / (votes.sum() + 50)
     return torch.stack([2 * entropy, dice, 2 * flow_error.sum() / (flow_weight.sum() + 1000), 0.5 * type_entropy])
 
@@ -83,9 +71,9 @@ def sources_of_a_batch(model_labels: Path | None) -> list[list[Labelled]]:
     return 4 * [consep] + [tnbc] + 2 * [brca] + [tnbc + liver]
 
 
-def train(run: Path, until: int, decay_from: int | None, model_labels: Path | None, crops: int, device: str) -> None:
+def train(run: Path, until: int, decay_from: int | None, model_labels: Path | None) -> None:
     torch.manual_seed(SEED)
-    network = from_imagenet().to(device)
+    network = from_imagenet()
     average = AveragedModel(network, multi_avg_fn=get_ema_multi_avg_fn(0.995), use_buffers=True)
     kernels = [module[0].weight for module in network.modules() if isinstance(module, Conv)]
     others = [parameter for parameter in network.parameters() if all(parameter is not kernel for kernel in kernels)]
@@ -97,13 +85,10 @@ def train(run: Path, until: int, decay_from: int | None, model_labels: Path | No
         for part, state in zip(parts, states, strict=True):
             part.load_state_dict(state)
 
-    steps, history, started = range(done + 1, until + 1), [], time.monotonic()
-    drawing = {"num_workers": cpu_count() - 1, "pin_memory": True, "multiprocessing_context": "fork"}
-    batches = Batches(crops // 8 * sources_of_a_batch(model_labels))
-    loader = DataLoader(batches, batch_size=None, sampler=steps, **drawing if device == "cuda" else {})
-    for step, drawn in zip(steps, loader, strict=True):
+    sources, history, started = sources_of_a_batch(model_labels), [], time.monotonic()
+    for step in range(done + 1, until + 1):
         decay = 1 if decay_from is None else min(1, (until + 1 - step) / (until - decay_from))
-        rgb, targets = (part.to(device, non_blocking=True) for part in drawn)
+        rgb, targets = batch(sources, step)
         terms = losses(*network.heads(rgb), targets)
         network.zero_grad()
         terms.sum().backward()
@@ -114,7 +99,7 @@ def train(run: Path, until: int, decay_from: int | None, model_labels: Path | No
         average.update_parameters(network)
         history.append(terms.detach())
         if step % 50 == 0:
-            means = torch.stack(history[-50:]).mean(dim=0).cpu().numpy().round(3)
+            means = torch.stack(history[-50:]).mean(dim=0).numpy().round(3)
             print(f"step {step}: entropy, Dice, flow, type {means}, {time.monotonic() - started:.0f} s", flush=True)
         if step % SAVE_EVERY_STEPS == 0 or step == until:
             with replacing(checkpoint) as scratch:
@@ -129,8 +114,6 @@ if __name__ == "__main__":
     parser.add_argument("--until", type=int, required=True, help="the last step")
     parser.add_argument("--decay-from", type=int, help="the step from which the learning rate falls to zero")
     parser.add_argument("--model-labels", type=Path, help="written by relabel.py")
-    parser.add_argument("--crops", type=int, default=8, help="in a step: a multiple of 8")
-    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     cv2.setNumThreads(1)
     torch.set_flush_denormal(True)
     train(**vars(parser.parse_args()))

@@ -113,7 +113,7 @@ def verdicts(summary: StudySummary) -> list[str]:
         answer = "Slides add to" if gain.low > 0 else "This cohort does not show that slides add to"
         title = "C-index" if findings.task.name == "survival" else "AUC"
         found.append(
-            f"{answer} what the covariates say: adding the slides changes the {title} by {gain.mean:+.3f} "
+            f"{answer} what the covariates say: adding the slides changes the {title} by {gain.mean:+z.3f} "
             f"({interval(gain, 3)})."
         )
     return found

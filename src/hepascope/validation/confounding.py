@@ -75,7 +75,7 @@ class SiteCheck:
         unchecked = f" {self.primary} itself was not scored both ways." * (name != self.primary)
         return (
             f"Site check: no sign of confounding by the {self.sites} sites. The site alone does not clearly predict "
-            f"the outcome, and holding whole sites out changes the {self.title} of {name} by {-self.drop(name):+.3f}."
+            f"the outcome, and holding whole sites out changes the {self.title} of {name} by {-self.drop(name):+z.3f}."
             + unchecked
         )
 
