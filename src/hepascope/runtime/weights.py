@@ -9,12 +9,16 @@ from typing import Any
 
 from hepascope.errors import InputError
 
+# An HF_HUB_ETAG_TIMEOUT of years, set to mean "never", overflows the HTTP client's clock.
+LONGEST_WAIT_S = 86_400
+
 
 def hub_file(repository: str, filename: str, flag: str) -> Path:
     """A file from the Hugging Face cache, downloaded if need be. `flag` is how a user gives a local copy instead."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import constants, errors, hf_hub_download, try_to_load_from_cache
 
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, LONGEST_WAIT_S)
     offline_fix = f"copy the model's files from another machine and give them with {flag}"
     try:
         # The cache is asked first, so that a model already at hand causes no connection.
@@ -25,7 +29,7 @@ def hub_file(repository: str, filename: str, flag: str) -> Path:
             f"{repository} is gated. Ask for access at https://huggingface.co/{repository}, then log in with "
             f"`hf auth login`; or {offline_fix}."
         ) from None
-    except (OSError, errors.HfHubHTTPError, errors.HFValidationError) as error:
+    except Exception as error:  # the HTTP client's own errors pass through the hub's library
         raise InputError(
             f"{filename} of {repository} could not be downloaded from Hugging Face ({type(error).__name__}). Check the "
             f"name and the connection; if the model is gated, log in with `hf auth login`; or {offline_fix}."
