@@ -75,7 +75,8 @@ def _validation(summary: StudySummary) -> str:
         f"{splits}{repeated} (seed {settings.seed}). Each training fold was split again into "
         f"{settings.training.inner_folds} parts; one model was fitted without each part, and their scores were "
         "averaged. That part chose a network's epoch; ridge models averaged over penalties by marginal likelihood. "
-        "No test patient informed scaling, fitting, stopping or a cut-off, and each was scored once per repeat. "
+        "No test patient informed these models' scaling, fitting, stopping or cut-offs, and each was scored once per "
+        "repeat. "
         "Scores are means over test folds, with 95% t-intervals widened for the overlap between training sets "
         "(Nadeau and Bengio, 2003)." + _site_check(summary)
     )

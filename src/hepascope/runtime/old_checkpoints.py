@@ -75,5 +75,5 @@ def _with_tensors(stored: Any, storages: dict[str, np.ndarray]) -> Any:
                 raise ValueError("a tensor is larger than its storage")
             steps = [stride * values.itemsize for stride in strides]
             # Unlike as_strided, this constructor refuses a view that leaves its buffer.
-            return torch.tensor(np.ndarray(shape, values.dtype, values, offset * values.itemsize, steps).copy())
+            return torch.from_numpy(np.ndarray(shape, values.dtype, values, offset * values.itemsize, steps).copy())
     return stored
