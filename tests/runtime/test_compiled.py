@@ -97,3 +97,14 @@ def test_openvino_reports_to_no_one_and_leaves_no_client_id(tmp_path):
     environment = {"HOME": str(home), "PATH": os.environ["PATH"], "OMP_NUM_THREADS": "1"}
     subprocess.run([sys.executable, "-c", WATCHED], env=environment, check=True)
     assert [path.parent.name for path in home.rglob("*") if path.is_file()] == ["compiled"]
+
+
+def test_a_cached_network_makes_its_first_inference_alone(monkeypatch):
+    def engine():
+        return CompiledEngine(lambda: nn.Conv2d(3, 2, 1), "a", 8)
+
+    engine()(IMAGES)
+    cached, alone = engine(), []
+    monkeypatch.setattr("hepascope.runtime.compiled._infer", lambda *_: alone.append(cached._turn.locked()))
+    cached(IMAGES)
+    assert alone == [True, False]

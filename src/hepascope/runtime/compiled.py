@@ -55,6 +55,8 @@ class CompiledEngine:
             if side_px not in self._runs:
                 self._runs[side_px] = self._cached(side_px) or self._compile(images)
                 vars(self).pop("_network", None)
+                # OpenVINO sets itself up in its first inference, and deadlocks if two threads make that at once.
+                self._runs[side_px](images[:1])
         return self._runs[side_px](images)
 
     @cached_property
